@@ -1,0 +1,136 @@
+"""CSV and TSV: find the separator and the header, then stream the rows under it."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from harness.tables.names import Names, trim
+from harness.tables.source import MAX_LINE_CHARACTERS, Source
+from harness.tables.values import shown
+
+HEADER_SEARCH_LINES = 50
+_SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\s*', re.IGNORECASE)
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    spaced: bool
+    """Whether a space follows every separator, as in `id, question, answer`."""
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+
+def read_delimited(source: Source, names: Names) -> Iterator[tuple[dict[str, Any], int]]:
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    lines = source.lines()
+    head = list(islice(lines, HEADER_SEARCH_LINES))
+    header = _find_header(source, head, names)
+    if header is None:
+        if any(line.strip() for line in lines):
+            raise source.error(1, f"there is no header in the first {HEADER_SEARCH_LINES} lines.")
+        return
+    records = _records(source, chain(head[header.line - 1 :], lines), header)
+    titles, _ = next(records)
+    named = [index for index, title in enumerate(titles) if trim(title)]
+    try:
+        columns = names.respell(titles[index] for index in named)
+    except ValueError as error:
+        raise source.error(header.line, str(error)) from error
+    if names.key is not None and names.key not in columns:
+        raise source.error(header.line, f"there is no {names.key!r} column. The header has {shown(columns)}.")
+
+    regular_width = len(titles) if len(named) == len(titles) else None
+    for cells, line in records:
+        if cells == titles:  # Files joined end to end repeat their header.
+            continue
+        if len(cells) != regular_width:
+            cells = _fit(source, line, cells, named)
+        yield dict(zip(columns, cells, strict=True)), line
+
+
+def _records(source: Source, lines: Iterable[str], header: Header) -> Iterator[tuple[list[str], int]]:
+    """Rows that are not blank, each with the line it starts on."""
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=header.spaced, strict=True)
+    line = header.line
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield cells, line
+            line = header.line + reader.line_num
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise source.error(line, f"a cell is longer than {MAX_LINE_CHARACTERS:,} characters.") from error
+        raise source.error(
+            line, 'a cell opens with a quote but does not end with one. Quote the whole cell and write " in it as "".'
+        ) from error
+
+
+def _fit(source: Source, line: int, cells: list[str], named: list[int]) -> list[str]:
+    """The cells under named columns. Nothing else may hold text, but for the row number that pandas puts first."""
+    if len(cells) == 1 and len(named) > 1:
+        raise source.error(
+            line, f"{shown(cells[0])} is one cell, but the header has {len(named)}. Check the separator, or remove it."
+        )
+    for index, cell in enumerate(cells):
+        if cell.strip() and index not in named and not (index == 0 and cell.isdigit()):
+            raise source.error(
+                line,
+                f"cell {index + 1}, {shown(cell)}, has no header. "
+                "Name its column, or put quotes around text that holds the separator.",
+            )
+    return [cells[index] if index < len(cells) else "" for index in named]
+
+
+def _find_header(source: Source, head: list[str], names: Names) -> Header | None:
+    separators = "\t,;|" if source.suffix == ".tsv" else ",;\t|"
+    if head and (declared := _SEPARATOR_LINE.fullmatch(head[0])):
+        separators, head = declared[1], ["\n", *head[1:]]
+    tables = [rows for separator in separators if (rows := _split(head, separator))]
+    if not tables:
+        return None
+
+    def is_known(row: Header) -> bool:
+        known = set(map(names.known, row.cells)) - {None}
+        return names.key in known if names.key else len(known) >= min(2, row.width)
+
+    if known := [row for rows in tables for row in rows if is_known(row)]:
+        # A lone cell may be a title. Otherwise the first is the header, since data can hold a field's name too.
+        return min(known, key=lambda row: (row.width == 1, row.line, -row.width))
+
+    def evidence(rows: list[Header]) -> tuple[int, int]:
+        header = _below_titles(rows)
+        alike = sum(len(row.cells) == len(header.cells) for row in rows)
+        # A single column is judged by its first line: separators further down may be part of the text.
+        plausible = header.width > 1 and (header is rows[0] or alike > 1)
+        return (alike, header.width) if plausible else (0, 0)
+
+    best = max(tables, key=evidence)
+    return _below_titles(best) if any(evidence(best)) else best[0]
+
+
+def _split(head: list[str], separator: str) -> list[Header]:
+    rows, line = [], 1
+    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):  # Reading the rows reports it, with its line.
+        for cells in reader:
+            if any(map(trim, cells)):
+                text = head[line - 1]
+                rows.append(Header(line, separator, 0 < text.count(separator) == text.count(f"{separator} "), cells))
+            line = reader.line_num + 1
+    return rows
+
+
+def _below_titles(rows: list[Header]) -> Header:
+    """With no name to go by: the first row that is neither a lone cell nor a narrow one above a blank line."""
+    for row, below in zip(rows, [*rows[1:], rows[-1]], strict=True):
+        if row.width > 1 and not (below.line > row.line + 1 and below.width > row.width):
+            return row
+    return rows[0]

@@ -1,0 +1,64 @@
+"""The file being read: its text, its limits, and how messages point into it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TextIO
+
+from harness.errors import InputError
+
+MAX_LINE_CHARACTERS = 16_000_000
+MAX_WHOLE_FILE_CHARACTERS = 128_000_000
+MAX_DEPTH = 100
+TOO_DEEP = f"values nest more than {MAX_DEPTH} levels deep."
+
+
+class Source:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.suffix = path.suffix.lower()
+        self.unit = "row" if self.suffix == ".parquet" else "line"
+        self.prefix = f"{path.name}, {self.unit} "
+        self.needs_plain_copy = False
+        """Set once a parser has made a `Spelled` or shared value, so that other files skip the copy."""
+
+    def place(self, line: int) -> str:
+        return f"{self.prefix}{line}"
+
+    def error(self, line: int | None, cause: str) -> InputError:
+        return InputError(f"{self.path.name if line is None else self.place(line)}: {cause}")
+
+    def lines(self) -> Iterator[str]:
+        with self.open() as file:
+            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise self.error(number, f"the line is longer than {MAX_LINE_CHARACTERS:,} characters.")
+                yield line
+
+    def text(self) -> str:
+        with self.open() as file:
+            text = file.read(MAX_WHOLE_FILE_CHARACTERS + 1)
+        if len(text) > MAX_WHOLE_FILE_CHARACTERS:
+            raise self.error(
+                None, f"the file is longer than {MAX_WHOLE_FILE_CHARACTERS:,} characters. Use JSONL, CSV or Parquet."
+            )
+        return text
+
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        # Universal newlines apply inside cells too, so a Windows checkout sends the same prompts as a Linux one.
+        try:
+            with self.path.open(encoding="utf-8-sig") as file:
+                yield file
+        except UnicodeDecodeError as error:
+            raise self.error(
+                self._undecodable_line(), 'the text is not UTF-8. Save the file as UTF-8 (in Excel, "CSV UTF-8").'
+            ) from error
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot read the file: {error.strerror}.") from error
+
+    def _undecodable_line(self) -> int | None:
+        with self.path.open(encoding="utf-8", errors="replace") as file:
+            lines = iter(partial(file.readline, MAX_LINE_CHARACTERS), "")
+            return next((number for number, line in enumerate(lines, 1) if "\ufffd" in line), None)
