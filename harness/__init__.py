@@ -1,0 +1,78 @@
+"""Record LLM pipeline tests once, replay them exactly, and query every run in SQL."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.api import record, replay, resume
+    from harness.context import Context
+    from harness.effects.endpoint import Endpoint
+    from harness.effects.function import Function
+    from harness.effects.reply import Reply, schema_problems
+    from harness.effects.tool import ExecResult, Tool
+    from harness.errors import (
+        Blocked,
+        Diverged,
+        Exhausted,
+        FunctionFailed,
+        HarnessError,
+        InputError,
+        InvalidReply,
+        Refused,
+        Rejected,
+    )
+    from harness.loading import load_object
+    from harness.run.result import RunResult
+    from harness.suite import Suite
+    from harness.tables import read_document, read_models, read_rows
+
+__all__ = [
+    "Blocked",
+    "Context",
+    "Diverged",
+    "Endpoint",
+    "ExecResult",
+    "Exhausted",
+    "Function",
+    "FunctionFailed",
+    "HarnessError",
+    "InputError",
+    "InvalidReply",
+    "Refused",
+    "Rejected",
+    "Reply",
+    "RunResult",
+    "Suite",
+    "Tool",
+    "load_object",
+    "read_document",
+    "read_models",
+    "read_rows",
+    "record",
+    "replay",
+    "resume",
+    "schema_problems",
+]
+
+# Names load on first use, so that `harness --help` and unrelated pytest runs import nothing heavy.
+_HOMES = {
+    "errors": "Blocked Diverged Exhausted FunctionFailed HarnessError InputError InvalidReply Refused Rejected",
+    "api": "record replay resume",
+    "context": "Context",
+    "effects.endpoint": "Endpoint",
+    "effects.function": "Function",
+    "effects.reply": "Reply schema_problems",
+    "effects.tool": "ExecResult Tool",
+    "loading": "load_object",
+    "run.result": "RunResult",
+    "suite": "Suite",
+    "tables": "read_document read_models read_rows",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"harness.{module}"), name)
+        raise AttributeError(f"module 'harness' has no attribute {name!r}")

@@ -8,7 +8,14 @@ RunStatus = Status | Literal["interrupted"]
 VerdictStatus = Status | Literal["unreached", "not_applicable"]
 
 STATUSES: tuple[Status, ...] = ("passed", "failed", "error", "blocked", "diverged")
-EXIT_CODES: dict[RunStatus, int] = {"passed": 0, "failed": 1, "error": 2, "blocked": 3, "diverged": 4, "interrupted": 130}
+EXIT_CODES: dict[RunStatus, int] = {
+    "passed": 0,
+    "failed": 1,
+    "error": 2,
+    "blocked": 3,
+    "diverged": 4,
+    "interrupted": 130,
+}
 
 _SEVERITY: tuple[Status, ...] = ("passed", "failed", "blocked", "diverged", "error")
 

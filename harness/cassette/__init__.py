@@ -1,0 +1,1 @@
+"""Cassettes: a run's portable form, as vcrpy's JSON with one interaction a line."""

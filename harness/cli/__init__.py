@@ -1,0 +1,97 @@
+"""The `harness` command. Each subcommand parses, calls the library and prints."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from harness.errors import HarnessError
+from harness.status import EXIT_CODES
+
+# A command's module is imported only when it runs, which keeps --help instant.
+SECTIONS = {
+    "Run a suite": {
+        "demo": ("demo", "Replay a shipped recording, offline."),
+        "record": ("running", "Run a suite live, and write its cassette."),
+        "replay": ("running", "Run a suite from its cassette alone."),
+        "resume": ("running", "Finish a blocked or killed run without paying twice."),
+    },
+    "Read the log": {
+        "runs": ("runs", "List runs."),
+        "show": ("show", "Show a run's cases, or one case as a transcript."),
+        "matrix": ("matrix", "Show verdicts as a matrix."),
+        "diff": ("diff", "Compare two runs: what changed, why, and whether it is noise."),
+        "sql": ("sql", "Query the log."),
+        "report": ("report", "Write a run, or a pair, as one HTML file."),
+        "variants": ("variants", "Diagnose a paraphrase run."),
+    },
+    "Move runs": {
+        "import": ("importing", "Put cassettes in the log."),
+        "export": ("exporting", "Write a run as a cassette, a table or its artifacts."),
+        "merge": ("merge", "Join shards into one run and one cassette."),
+    },
+    "Set up": {
+        "init": ("init", "Start a project."),
+        "doctor": ("doctor", "Check the endpoint, the key, the engines and the log."),
+        "godot": ("godot", "Check GDScript files with the engines, without a model."),
+    },
+}
+_MODULES = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        members = vars(importlib.import_module(f"harness.cli.{_MODULES[cmd_name]}")).values()
+        return next(member for member in members if isinstance(member, click.Command) and member.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, summary) for name, (_, summary) in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(EXIT_CODES["interrupted"])
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("HARNESS_TRACEBACK"):
+                raise
+            _report(error)
+            # Python's own exit code for a crash, 1, would read as a failed verdict.
+            ctx.exit(EXIT_CODES["error"])
+
+
+def _report(error: Exception) -> None:
+    from harness.redaction import Secrets
+    from harness.render.text import for_terminal
+
+    message = str(error)
+    if not isinstance(error, HarnessError | OSError):
+        message = f"{type(error).__name__}: {error}\nThis is a fault in harness. HARNESS_TRACEBACK=1 shows where."
+    click.echo(f"Error: {for_terminal(Secrets().remove_from_message(message))}", err=True)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="replay-harness")
+def cli() -> None:
+    """Record LLM pipeline tests once, replay them exactly and offline, and query every run in SQL.
+
+    Exit codes: 0 passed, 1 failed, 2 error, 3 blocked, 4 diverged.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    cli(prog_name="harness")

@@ -1,0 +1,67 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from harness.live.dialects import DIALECTS
+from harness.paths import DEFAULT_STORE
+from harness.render.rows import FORMATS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FILE = click.Path(path_type=Path, dir_okay=False)
+
+
+def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if bad := next((value for value in values if "=" not in value), None):
+        raise click.BadParameter(f"{bad!r} is not key=value")
+    return dict(value.split("=", 1) for value in values)
+
+
+def _shard(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)/(\d+)", value)):
+        raise click.BadParameter(f"{value!r} is not I/N, such as 2/4")
+    return int(match[1]), int(match[2])
+
+
+store = click.option("--store", type=FILE, default=DEFAULT_STORE, show_default=True, help="The log.")
+output_format = click.option("--format", type=click.Choice(FORMATS), default="table", help="How to print the result.")
+
+running = together(
+    click.option("--cassette", type=FILE, help="[default: cassettes/SUITE.json]"),
+    store,
+    click.option("--name", help="A label by which other commands can name the run."),
+    click.option("--set", "settings", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="A suite setting."),
+    click.option("--concurrency", type=click.IntRange(1, 10_000), help="Cases at a time.  [default: 8]"),
+    output_format,
+)
+
+selecting = together(
+    click.option("--only", multiple=True, metavar="ID", help="Take this case alone. Repeat it for several."),
+    click.option("--shard", callback=_shard, metavar="I/N", help="Take the I-th of N stable shares of the cases."),
+)
+
+endpoint = together(
+    click.option("--base-url", metavar="URL", help="Or pod:ID[:PORT], serverless:ID, balancer:ID.  [HARNESS_BASE_URL]"),
+    click.option("--model", help="Needed if the server offers several.  [HARNESS_MODEL]"),
+    click.option("--dialect", type=click.Choice(list(DIALECTS)), help="The kind of server, if detection is wrong."),
+    click.option("--timeout", metavar="DURATION", help="How long a server may stay silent.  [default: 120s]"),
+    click.option("--wait", metavar="DURATION", help="Ride out a cold start or an outage this long, such as 10m."),
+    click.option("--rate", type=float, metavar="N", help="At most N requests a second to each endpoint."),
+    click.option("--stream/--no-stream", default=None, help="Stream replies.  [default: on]"),
+)

@@ -1,0 +1,52 @@
+"""Results go to stdout; whatever explains them goes to stderr where stdout is for a program."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from harness.log.reading import Log, Rows
+from harness.render.rows import render_rows
+from harness.render.text import for_markdown, for_terminal
+from harness.status import STATUSES
+
+FOR_PEOPLE = ("table", "markdown")
+
+
+def print_rows(rows: Rows, format: str) -> None:
+    click.echo(render_rows(rows, format))
+
+
+def say(text: str, format: str = "table") -> None:
+    """A line of prose beside the rows."""
+    shown = for_markdown(text) + "\n" if format == "markdown" else for_terminal(text)
+    click.echo(shown, err=format not in FOR_PEOPLE)
+
+
+def tell(text: str) -> None:
+    """Progress and advice."""
+    click.echo(for_terminal(text), err=True)
+
+
+def run_heading(log: Log, run_id: str) -> str:
+    """Names the run, who answered and all five counts, so that neither scripted answers nor an outage go unseen."""
+    [run] = log.select("FROM runs WHERE run_id = ?", [run_id]).dicts()
+    label = f" ({run['label']})" if run["label"] else ""
+    answered = f"; answered by {run['answered_by']}" if run["answered_by"] else ""
+    counts = case_counts(run, run["cases"])
+    return f"Run {run_id}{label}: {run['suite']}, {run['mode']}, {run['status']}{answered}\n{counts}"
+
+
+def case_counts(counts: Mapping[Any, Any], total: int) -> str:
+    unrun = total - sum(counts[status] for status in STATUSES)
+    five = ", ".join(f"{counts[status]} {status}" for status in STATUSES)
+    return f"{total} case{'s' * (total != 1)}: {five}{f', {unrun} not run' * (unrun > 0)}"
+
+
+def print_suite_summary(log: Log, run_id: str, format: str) -> None:
+    for title, sql in log.info(run_id).recipe.summary.items():
+        rows = log.query(sql, run=run_id)
+        if rows.rows:
+            say(f"\n{title}" if format == "table" else title, format)
+            print_rows(rows, format)
+            click.echo("\n" * (format == "markdown"), nl=False)

@@ -1,0 +1,83 @@
+"""What is printed when a run ends."""
+
+import textwrap
+
+from harness.cli.printing import FOR_PEOPLE, case_counts, print_rows, print_suite_summary, say, tell
+from harness.errors import HarnessError
+from harness.log.reading import Log, Rows
+from harness.run.commands import record_command, replay_command, resume_command
+from harness.run.plan import Plan
+from harness.run.result import RunResult
+from harness.status import STATUSES
+
+
+def print_result(result: RunResult, format: str, *, suite_summary: bool = True, problems: bool = True) -> None:
+    if format not in FOR_PEOPLE:
+        print_rows(_as_row(result), format)
+    elif suite_summary and result.recipe.summary and result.logged and result.calls:
+        try:
+            with Log.open(result.store, patience=1) as log:
+                print_suite_summary(log, result.run_id, format)
+            say("", format)
+        except HarnessError as error:
+            tell(f"The suite's own summary is left out. {error}")
+    for line in [*(_problems(result) if problems else ()), *_totals(result), *result.notes]:
+        say(line, format)
+
+
+def print_next_steps(plan: Plan, result: RunResult, base_url: str | None = None) -> None:
+    unfinished = result.status in ("blocked", "interrupted") or (result.status == "error" and result.calls["live"])
+    if result.mode != "replay" and (unfinished or result.mode == "fallback"):
+        tell(f"To finish it without paying twice:  {resume_command(plan, result.run_id, base_url)}")
+        if result.status == "blocked" and result.cassette.exists():
+            tell(f"To replay the cassette meanwhile:   {replay_command(plan)}")
+    elif result.status == "diverged":
+        tell(f"To record what changed:  {record_command(plan)}")
+
+
+def _problems(result: RunResult) -> list[str]:
+    lines = []
+    for status in STATUSES:
+        problems = result.problems.get(status, {}).values()
+        for problem in problems:
+            others = f" and {problem.cases - 1} more" * (problem.cases > 1)
+            lines.append(f"{status}: case {problem.first_case}{others}\n{textwrap.indent(problem.reason, '  ')}")
+        if problems and (unlisted := result.counts[status] - sum(problem.cases for problem in problems)):
+            lines.append(f"{status}: {unlisted} more; `harness show {result.run_id}` lists them")
+    return [*lines, ""] if lines else []
+
+
+def _totals(result: RunResult) -> list[str]:
+    verdicts = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in result.verdicts.most_common())
+    lines = [
+        f"Run {result.run_id}: {result.recipe.suite}, {result.mode}, {result.status}",
+        f"  {case_counts(result.counts, result.total)}",
+        f"  verdicts: {verdicts or 'none'}",
+        f"  calls: {result.calls['live']} live, {result.calls['recording']} from a recording",
+        *(f"  answered by {who}" for who in result.answered_by),
+    ]
+    if result.mode == "fallback":
+        lines.append("  not a live run: the service was down, and the cassette answered in its place")
+    if result.recipe.only or result.recipe.shard:
+        shard = result.recipe.shard
+        lines.append(f"  part of the suite: {f'shard {shard[0]}/{shard[1]}' if shard else 'the cases named by --only'}")
+    if result.digest:
+        verdict = ", as recorded" if result.reproduced else ", not as recorded" if result.recorded_digest else ""
+        lines.append(f"  digest: {result.digest}{verdict}")
+    return [*lines, f"  cassette: {result.cassette}"] if result.cassette_written else lines
+
+
+def _as_row(result: RunResult) -> Rows:
+    row = {
+        "run_id": result.run_id,
+        "suite": result.recipe.suite,
+        "mode": result.mode,
+        "status": result.status,
+        "digest": result.digest,
+        "cases": result.total,
+        **{str(status): count for status, count in result.counts.items()},
+        "live_calls": result.calls["live"],
+        "recorded_calls": result.calls["recording"],
+        "answered_by": "; ".join(result.answered_by) or None,
+    }
+    return Rows(list(row), [tuple(row.values())])

@@ -1,0 +1,268 @@
+"""`ctx`: everything that a case may ask of the outside world, and everything that it may report."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlencode
+
+from pydantic import BaseModel
+
+from harness.effects import chat, place
+from harness.effects.caller import Caller
+from harness.effects.endpoint import Endpoint
+from harness.effects.function import Function, call
+from harness.effects.reply import Reply, Schema
+from harness.effects.service import Service
+from harness.effects.tool import ExecResult, Files, Tool, execute
+from harness.encoding import as_text, dumps, storable, text_hash
+from harness.errors import Exhausted, Rejected
+from harness.events import ArtifactProduced, OutputRejected, ScoreRecorded, VerdictRecorded
+from harness.live.settings import DEFAULT
+from harness.prompts import Library
+from harness.status import VerdictStatus, worst
+
+if TYPE_CHECKING:
+    import httpx
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Service)
+
+
+class Context:
+    def __init__(self, caller: Caller, settings: Any, library: Library, services: dict[tuple[type, str], Any]) -> None:
+        self.case_id = caller.case_id
+        self.repeat = caller.repeat
+        """Which of the run's independent samples this is, from 0."""
+        self.settings = settings
+        """An instance of the suite's settings model."""
+        self._caller = caller
+        self._library = library
+        self._services = services
+        self._planned: dict[tuple[str, frozenset[tuple[str, str]]], VerdictRecorded] = {}
+
+    @property
+    def seed(self) -> int:
+        """For the case's own random draws: `random.Random(ctx.seed)` repeats in a replay."""
+        return int(text_hash(str(self._caller.board.seed), self.case_id, str(self.repeat))[:15], 16)
+
+    async def chat(
+        self,
+        messages: chat.Messages,
+        /,
+        *,
+        schema: Mapping[str, Any] | type[BaseModel] | None = None,
+        choices: Sequence[str] | None = None,
+        endpoint: str | Endpoint = DEFAULT,
+        temperature: float | None = chat.TEMPERATURE,
+        max_tokens: int = chat.MAX_TOKENS,
+        thinking: bool = False,
+        check: bool = True,
+        **fields: Any,
+    ) -> Reply:
+        """Asks a model. Raises InvalidReply for a truncated, empty or unconstrained reply, unless `check` is off.
+
+        Other keywords, such as `tools` or `top_p`, go into the request as they are.
+        """
+        return await chat.chat(
+            self._caller,
+            self._service(Endpoint, endpoint, Endpoint),
+            messages,
+            schema=None if schema is None else Schema.of(schema),
+            choices=choices,
+            temperature=temperature,
+            max_tokens=max_tokens,
+            thinking=thinking,
+            check=check,
+            fields=fields,
+        )
+
+    async def embed(
+        self, texts: Sequence[str], /, *, endpoint: str | Endpoint = DEFAULT, **fields: Any
+    ) -> list[list[float]]:
+        """One vector for each text."""
+        if isinstance(texts, str):
+            raise TypeError("give ctx.embed a list of texts")
+        return await chat.embed(self._caller, self._service(Endpoint, endpoint, Endpoint), texts, fields)
+
+    async def exec(
+        self,
+        tool: str | Tool,
+        args: Sequence[str | Path] = (),
+        *,
+        files: Files | None = None,
+        stdin: str | bytes = "",
+        timeout: float | None = None,
+    ) -> ExecResult:
+        """Runs a program, with no shell, in a folder that holds only `files`."""
+        return await execute(self._caller, self._service(Tool, tool, Tool.for_program), args, files, stdin, timeout)
+
+    async def http(
+        self,
+        method: str,
+        url: str = "",
+        *,
+        endpoint: str | Endpoint | None = None,
+        params: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        json: Any = None,
+        content: str | bytes = b"",
+    ) -> "httpx.Response":
+        """Calls a URL, or a path under `endpoint`. An outage blocks the case; any other status is returned."""
+        from harness.effects.web import http
+
+        if params:
+            url += ("&" if "?" in url else "?") + urlencode(params, doseq=True)
+        if json is not None:
+            content, headers = dumps(json), {"content-type": "application/json", **(headers or {})}
+        named = None if endpoint is None else self._service(Endpoint, endpoint, Endpoint)
+        body = content.encode() if isinstance(content, str) else content
+        return await http(self._caller, named, method.upper(), url, headers or {}, body)
+
+    async def call(self, function: Callable[..., Any] | Function, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a function, sync or async, and returns its result as JSON gives it back. Raises FunctionFailed."""
+        return await call(
+            self._caller, function if isinstance(function, Function) else Function.of(function), args, kwargs
+        )
+
+    @contextlib.contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """Names a part of the case. Steps nest."""
+        outer = place.scope.get()
+        name = storable(str(name))
+        entered = place.scope.set(outer._replace(step=f"{outer.step}/{name}" if outer.step else name))
+        try:
+            yield
+        finally:
+            place.scope.reset(entered)
+
+    async def regenerate(self, attempt: Callable[[Rejected | None], Awaitable[T]], *, attempts: int = 3) -> T:
+        """Runs `attempt` until it returns without raising Rejected, then gives up with Exhausted.
+
+        Each try is a step of its own, so its calls have new seeds. It is given the rejection before it.
+        """
+        if attempts < 1:
+            raise ValueError("regenerate needs at least one attempt")
+        rejections: list[Rejected] = []
+        for number in range(1, attempts + 1):
+            with self.step(f"attempt-{number}"):
+                place.scope.set(place.scope.get()._replace(attempt=number))
+                try:
+                    return await attempt(rejections[-1] if rejections else None)
+                except Rejected as rejection:
+                    rejections.append(rejection)
+                    where = self._caller.where()
+                    self._caller.log(
+                        OutputRejected(**where, attempt=number, decided_by=rejection.by, message=rejection.reason)
+                    )
+        raise Exhausted(rejections)
+
+    def prompt(self, name: str, /, **values: Any) -> str:
+        """Renders the Jinja template prompts/NAME."""
+        prompt = self._library.render(name, values)
+        for template, version in self._library.versions.items():
+            self._caller.board.note(template, {"version": version})
+        return prompt
+
+    def schema(self, name: str) -> dict[str, Any]:
+        """Loads schemas/NAME.json."""
+        return self._library.schema(name)
+
+    def verdict(
+        self,
+        name: str,
+        /,
+        *,
+        expected: object,
+        actual: object,
+        passed: bool | None = None,
+        decided_by: str | None = None,
+        message: str | None = None,
+        **dimensions: object,
+    ) -> bool:
+        """Fills one cell of the matrix, and returns whether it passed: by equality, unless `passed` says."""
+        passed = same(expected, actual) if passed is None else bool(passed)
+        status: VerdictStatus = "passed" if passed else "failed"
+        if self._caller.stops:
+            # It may rest on an answer that never came.
+            status = worst(stop.status for stop in self._caller.stops)
+        self._fill(name, dimensions, status, as_text(expected), as_text(actual), decided_by, message)
+        return passed
+
+    def plan(self, name: str, /, *, expected: object, **dimensions: object) -> None:
+        """Announces a cell, so that it shows in the matrix even if the case ends before its verdict."""
+        cell = VerdictRecorded(name=name, status="unreached", expected=as_text(expected), dimensions=_texts(dimensions))
+        self._planned[name, frozenset((cell.dimensions or {}).items())] = cell
+
+    def not_applicable(self, name: str, /, *, message: str | None = None, **dimensions: object) -> None:
+        """Shows a cell that neither passes nor fails."""
+        self._fill(name, dimensions, "not_applicable", None, None, None, message)
+
+    def score(self, name: str, /, value: float | Decimal, **dimensions: object) -> None:
+        where = self._caller.where()
+        self._caller.log(ScoreRecorded(**where, name=name, value=float(value), dimensions=_texts(dimensions)))
+
+    def artifact(self, name: str, /, content: object, **dimensions: object) -> None:
+        """Keeps text, or any other value as JSON, under a relative file name."""
+        if not name or PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+            raise ValueError(f"the artifact name {name!r} is not a relative file name")
+        text = self._caller.board.world.secrets.remove(
+            storable(content) if isinstance(content, str) else dumps(content)
+        )
+        self._caller.log(
+            ArtifactProduced(
+                **self._caller.where(),
+                name=name,
+                content=text,
+                content_hash=text_hash(text),
+                dimensions=_texts(dimensions),
+            )
+        )
+
+    def _fill(
+        self,
+        name: str,
+        dimensions: dict[str, object],
+        status: VerdictStatus,
+        expected: str | None,
+        actual: str | None,
+        decided_by: str | None,
+        message: str | None,
+    ) -> None:
+        texts = _texts(dimensions)
+        if self._planned:
+            self._planned.pop((name, frozenset((texts or {}).items())), None)
+        self._caller.log(
+            VerdictRecorded(
+                **self._caller.where(),
+                name=name,
+                status=status,
+                expected=expected,
+                actual=actual,
+                decided_by=decided_by,
+                message=message,
+                dimensions=texts,
+            )
+        )
+
+    def _service(self, kind: type[S], given: str | S, undeclared: Callable[[str], S]) -> S:
+        if isinstance(given, Service):
+            return given
+        if (kind, given) not in self._services:
+            self._services[kind, given] = undeclared(given)
+        service: S = self._services[kind, given]
+        return service
+
+
+def same(expected: object, actual: object) -> bool:
+    """Equality in which True is not 1, and a tuple is the list that JSON makes of it."""
+    if isinstance(expected, Mapping) and isinstance(actual, Mapping):
+        return expected.keys() == actual.keys() and all(same(expected[key], actual[key]) for key in expected)
+    if isinstance(expected, list | tuple) and isinstance(actual, list | tuple):
+        return len(expected) == len(actual) and all(map(same, expected, actual))
+    return isinstance(expected, bool) == isinstance(actual, bool) and bool(expected == actual)
+
+
+def _texts(dimensions: dict[str, object]) -> dict[str, str] | None:
+    return {storable(name): as_text(dimensions[name]) for name in sorted(dimensions)} if dimensions else None

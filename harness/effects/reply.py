@@ -1,0 +1,161 @@
+"""Checks a model's reply here, since a server can ignore a constraint and still answer 200."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+from pydantic import BaseModel, ValidationError
+
+from harness.encoding import dumps, loads
+from harness.errors import InvalidReply
+from harness.live.dialects import CHOICE_KEY
+
+_THINKING = re.compile(r"\A\s*<think>|^\s*</think>", re.MULTILINE)
+_IGNORED = "The server probably ignored the constraint; `harness doctor` checks that."
+_PROBLEMS_SHOWN = 5
+
+
+class ToolCall(NamedTuple):
+    id: str | None
+    name: str
+    arguments: Any
+    """Parsed JSON."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    """With `choices`, exactly one of them."""
+    data: Any
+    """With `schema`, the valid JSON, or an instance if the schema is a pydantic model."""
+    tool_calls: list[ToolCall]
+    finish_reason: str | None
+    message: dict[str, Any]
+    """The assistant's message, ready to be added to a conversation."""
+    raw: dict[str, Any]
+    """The whole completion, with `usage`."""
+
+
+class Schema(NamedTuple):
+    json: dict[str, Any]
+    model: type[BaseModel] | None = None
+
+    @classmethod
+    def of(cls, schema: Mapping[str, Any] | type[BaseModel]) -> "Schema":
+        """Raises ValueError for a broken schema, before a call is paid for."""
+        if isinstance(schema, type):
+            return cls(_model_schema(schema), schema)
+        _validator(dumps(schema))
+        return cls(dict(schema))
+
+
+def schema_problems(schema: Mapping[str, Any], value: object) -> list[str]:
+    """Each way in which `value` breaks a JSON Schema, as "field: cause", in a stable order."""
+    errors = _validator(dumps(schema)).iter_errors(value)
+    return sorted(f"{error.json_path.removeprefix('$.')}: {error.message[:300]}" for error in errors)
+
+
+def read_reply(
+    body: str, schema: Schema | None, choices: Sequence[str] | None, *, wrapped: bool, thinking: bool, check: bool
+) -> Reply:
+    """Raises InvalidReply, named for what is wrong, unless `check` is off."""
+    raw = json.loads(body)
+    choice = raw["choices"][0]
+    message, finish_reason = choice["message"], choice.get("finish_reason")
+    text = message.get("content") or ""
+    if thinking and "</think>" in text:
+        text = text.partition("</think>")[2].lstrip()
+    if not check:
+        return Reply(text, None, [], finish_reason, message, raw)
+    if finish_reason == "length":
+        _invalid("truncated", "The reply was truncated at the token cap; max_tokens raises it.", text.rstrip())
+    if message.get("refusal") or finish_reason == "content_filter":
+        _invalid("refusal", f"The model or its filter refused: {message.get('refusal') or finish_reason}", text)
+    if finish_reason in ("abort", "error"):
+        _invalid("truncated", f"The reply was truncated: the server ended it with {finish_reason!r}.", text)
+    tool_calls = [_tool_call(call) for call in message.get("tool_calls") or ()]
+    constrained = schema is not None or choices is not None
+    if not text.strip() and (constrained or not tool_calls):
+        if message.get("reasoning") or message.get("reasoning_content"):
+            _invalid(
+                "empty", "The content is empty and the reasoning field is not. Check the server's reasoning parser."
+            )
+        _invalid("empty", "The reply has no content.")
+    if "think>" in text and _THINKING.search(text):
+        _invalid("thinking", "Thinking leaked into the reply. Check that the server can switch it off.", text)
+    data = None
+    if choices is not None:
+        text = _chosen(text, choices, wrapped=wrapped)
+    elif schema is not None:
+        data = _conforming(text, schema)
+    return Reply(text, data, tool_calls, finish_reason, message, raw)
+
+
+def _invalid(by: str, reason: str, output: str = "") -> NoReturn:
+    raise InvalidReply(reason, output=output, by=by)
+
+
+def _parsed(text: str, what: str, advice: str = "") -> Any:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not a JSON number")
+
+    try:
+        return loads(text, parse_constant=refuse)
+    except ValueError as error:
+        _invalid("json", f"{what} is not valid JSON ({error}). {advice}".strip(), text)
+
+
+def _tool_call(call: dict[str, Any]) -> ToolCall:
+    function = call.get("function") or {}
+    name, arguments = function.get("name", ""), function.get("arguments") or "{}"
+    return ToolCall(
+        call.get("id"), name, _parsed(arguments, f"The call of {name}") if isinstance(arguments, str) else arguments
+    )
+
+
+def _chosen(text: str, choices: Sequence[str], *, wrapped: bool) -> str:
+    word = text.strip()
+    if wrapped and word.startswith("{"):
+        answer = _parsed(word, "The reply", _IGNORED)
+        word = answer[CHOICE_KEY] if answer.keys() == {CHOICE_KEY} else word
+    if word not in choices:
+        _invalid("choice", f"The reply {text[:80]!r} is not one of {', '.join(choices)}. {_IGNORED}", text)
+    return word
+
+
+def _conforming(text: str, schema: Schema) -> Any:
+    data = _parsed(text, "The reply", _IGNORED)
+    if schema.model is None:
+        problems = schema_problems(schema.json, data)
+    else:
+        try:
+            return schema.model.model_validate_json(text, strict=True)
+        except ValidationError as error:
+            problems = [f"{'.'.join(map(str, item['loc'])) or '$'}: {item['msg']}" for item in error.errors()]
+    if problems:
+        _invalid("schema", f"The reply breaks the schema. {'; '.join(problems[:_PROBLEMS_SHOWN])}", text)
+    return data
+
+
+@functools.cache
+def _model_schema(model: type[BaseModel]) -> dict[str, Any]:
+    return model.model_json_schema()
+
+
+@functools.lru_cache(maxsize=256)
+def _validator(schema_text: str) -> Any:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    schema = json.loads(schema_text)
+    kind = validator_for(schema, default=Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"the schema is not valid at {error.json_path}: {error.message}") from None
+    # An empty registry, so that a $ref never reaches the network.
+    return kind(schema, registry=Registry())

@@ -1,0 +1,202 @@
+"""The events that make up a run. Each field is a column of `events`, or a body kept in `bodies`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NaiveDatetime
+
+from harness.encoding import storable
+from harness.status import RunStatus, Status, VerdictStatus
+
+FORMAT = 1
+"""The version of the log, the journal and the cassette."""
+
+Kind = Literal["chat", "exec", "http", "call"]
+Source = Literal["live", "recording"]
+Mode = Literal["record", "reuse", "resume", "fallback", "replay", "rerun", "import"]
+Facts = dict[str, Any]
+"""What a service is: `model`, `dialect`, `version`, and `answered_by`, the words that summaries show."""
+
+Text = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstance(value, str) else value)]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", defer_build=True)
+
+
+class Recipe(Frozen):
+    """What a replay takes from the cassette, so that the environment cannot change it."""
+
+    suite: str = Field(pattern=r"^[^/\\:]*$")
+    suite_path: str
+    """A bundled suite's name, or the suite's file."""
+    seed: int = 0
+    repeat: int = 1
+    settings: dict[str, Any] = {}
+    only: list[str] = []
+    shard: tuple[int, int] | None = None
+    summary: dict[str, str] = {}
+    """The suite's own tables, as title and SQL, so that reading a run needs none of its code."""
+    exports: dict[str, str] = {}
+
+
+class Origin(Frozen):
+    """The execution that produced the answers. It outlives export and import."""
+
+    run_id: str = Field(pattern=r"^[0-9a-f]{12}$")
+    mode: Mode
+    started_at: NaiveDatetime
+    """In UTC."""
+    git_commit: str | None = None
+    label: str | None = None
+    resumes: str | None = None
+    """The first run of a chain of resumed runs."""
+
+
+class Policy(Frozen):
+    """Which calls go out live. With everything off, all of them."""
+
+    replay: bool = False
+    live: list[str] = []
+    reuse: bool = False
+    fallback: bool = False
+
+
+class RunInfo(Frozen):
+    mode: Mode
+    label: str | None = None
+    cassette: str | None = None
+    cases: int | None = None
+    recipe: Recipe
+    origin: Origin
+    policy: Policy = Policy()
+
+
+class RunStarted(Frozen):
+    type: Literal["RunStarted"] = "RunStarted"
+    data: RunInfo
+
+
+class ServiceIdentified(Frozen):
+    type: Literal["ServiceIdentified"] = "ServiceIdentified"
+    name: str
+    data: Facts
+
+
+class RunFinished(Frozen):
+    type: Literal["RunFinished"] = "RunFinished"
+    status: RunStatus
+    outcome_hash: str | None = None
+    """The run's digest."""
+    kind: Mode | None = None
+    """The mode that the run turned out to have."""
+
+
+class InCase(Frozen):
+    case_id: str = ""
+    repeat: int = 0
+    step: str = ""
+    position: str = ""
+    """Sorts a case's events as its code reads, however its tasks interleaved."""
+
+
+def position(number: int, prefix: str = "") -> str:
+    return f"{prefix}{number:06}"
+
+
+class AttemptFailed(InCase):
+    type: Literal["AttemptFailed"] = "AttemptFailed"
+    kind: Kind
+    name: str
+    request_hash: str | None
+    attempt: int
+    status_code: int | None
+    message: Text
+    duration_ms: float
+
+
+class CallFinished(InCase):
+    type: Literal["CallFinished"] = "CallFinished"
+    kind: Kind
+    name: str
+    """The alias of the endpoint, tool or function."""
+    target: str
+    """The method and path."""
+    occurrence: int
+    branch: str | None = None
+    """Which of the case's tasks asked. It tells identical concurrent requests apart."""
+    prompt: str | None = None
+    """The templates that the request was made from."""
+    source: Source
+    request_hash: str
+    request: str
+    status_code: int
+    headers: dict[str, str] | None = None
+    response_hash: str
+    response: str
+    outcome_hash: str
+    """Hashes the answer alone, without the ids and counts that a server adds."""
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    attempt: int | None = None
+    duration_ms: float | None = None
+
+
+class CallFailed(InCase):
+    type: Literal["CallFailed"] = "CallFailed"
+    kind: Kind
+    name: str
+    status: Status | Literal["cancelled"]
+    message: Text
+    prompt: str | None = None
+    request_hash: str | None = None
+    request: str | None = None
+    duration_ms: float | None = None
+
+
+class OutputRejected(InCase):
+    type: Literal["OutputRejected"] = "OutputRejected"
+    attempt: int
+    decided_by: Text
+    message: Text
+
+
+class VerdictRecorded(InCase):
+    type: Literal["VerdictRecorded"] = "VerdictRecorded"
+    name: Text
+    status: VerdictStatus
+    expected: str | None = None
+    actual: str | None = None
+    decided_by: Text | None = None
+    message: Text | None = None
+    dimensions: dict[str, str] | None = None
+
+
+class ScoreRecorded(InCase):
+    type: Literal["ScoreRecorded"] = "ScoreRecorded"
+    name: Text
+    value: float
+    dimensions: dict[str, str] | None = None
+
+
+class ArtifactProduced(InCase):
+    type: Literal["ArtifactProduced"] = "ArtifactProduced"
+    name: Text
+    content_hash: str
+    content: str
+    dimensions: dict[str, str] | None = None
+
+
+class CaseFinished(InCase):
+    type: Literal["CaseFinished"] = "CaseFinished"
+    status: Status
+    message: Text | None = None
+    outcome_hash: str
+    """The case's digest."""
+    duration_ms: float | None = None
+
+
+Finding = CallFailed | OutputRejected | VerdictRecorded | ScoreRecorded | ArtifactProduced
+"""What a cassette keeps of a case besides its answered calls."""
+CaseEvent = CallFinished | Finding
+Event = RunStarted | ServiceIdentified | RunFinished | AttemptFailed | CaseEvent | CaseFinished
+TaggedFinding = Annotated[Finding, Field(discriminator="type")]

@@ -1,0 +1,1 @@
+"""Everything that really reaches a server or a program. A replay needs none of it."""

@@ -1,0 +1,112 @@
+"""How to reach services: from flags, then the environment, then `[tool.harness]` in pyproject.toml."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from harness.errors import HarnessError
+from harness.live.dialects import DIALECTS
+from harness.redaction import SECRET_NAME
+
+DEFAULT = "default"
+"""The endpoint that a call goes to unless it names another."""
+
+S = TypeVar("S", bound=BaseModel)
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if duration := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smh]?)\s*", value.lower()):
+        return float(duration[1]) * _UNITS[duration[2]]
+    raise ValueError("give a duration such as 90s, 10m or 1h")
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+
+
+class EndpointSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    base_url: str | None = None
+    model: str | None = None
+    dialect: str | None = None
+
+    @field_validator("dialect")
+    @classmethod
+    def _is_known(cls, dialect: str | None) -> str | None:
+        if dialect is not None and dialect.lower() not in DIALECTS:
+            raise ValueError(f"choose one of {', '.join(DIALECTS)}")
+        return dialect and dialect.lower()
+
+
+class LiveSettings(EndpointSettings):
+    timeout: Seconds = Field(default=120, gt=0)
+    """How long a server may stay silent."""
+    wait: Seconds = Field(default=0, ge=0)
+    """How long to ride out an outage."""
+    backoff: Seconds = Field(default=0.5, ge=0)
+    """The pause before the first retry. It doubles each time."""
+    rate: float | None = Field(default=None, gt=0)
+    """Requests a second, for each endpoint."""
+    stream: bool = True
+    concurrency: int = Field(default=8, ge=1, le=10_000)
+    endpoints: dict[str, EndpointSettings] = {}
+
+    def endpoint(self, name: str) -> EndpointSettings:
+        """What is set for this endpoint itself."""
+        if name == DEFAULT:
+            return self
+        stated = self.endpoints.get(name, EndpointSettings()).model_dump()
+        found = {field: variable(name, field) for field in stated if os.environ.get(variable(name, field))}
+        return _validated(EndpointSettings, stated | {field: os.environ[found[field]] for field in found}, found)
+
+
+def variable(endpoint: str, field: str) -> str:
+    """The environment variable of a setting, such as HARNESS_MODEL or HARNESS_JUDGE_MODEL."""
+    middle = "" if endpoint == DEFAULT else re.sub(r"\W", "_", endpoint) + "_"
+    return f"HARNESS_{middle}{field}".upper()
+
+
+def load_settings(flags: Mapping[str, object]) -> LiveSettings:
+    project_file, values = _project_settings()
+    places = {field: f"{project_file}: [tool.harness] {field}" for field in values}
+    for field in LiveSettings.model_fields:
+        if flags.get(field) is not None:
+            values[field], places[field] = flags[field], f"--{field.replace('_', '-')}"
+        elif text := os.environ.get(variable(DEFAULT, field), "").strip():
+            values[field], places[field] = text, variable(DEFAULT, field)
+    return _validated(LiveSettings, values, places)
+
+
+def _project_settings() -> tuple[Path | None, dict[str, Any]]:
+    candidates = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+    path = next((candidate for candidate in candidates if candidate.is_file()), None)
+    if path is None:
+        return None, {}
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {}).get("harness", {})
+        return path, {name.replace("-", "_"): value for name, value in table.items()}
+    except (ValueError, OSError, AttributeError) as error:
+        raise HarnessError(f"Cannot read [tool.harness] in {path}: {error}") from error
+
+
+def _validated(model: type[S], values: dict[str, Any], places: dict[str, str]) -> S:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field, *inner = map(str, first["loc"])
+        cause = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "extra_forbidden":
+            cause = f"there is no such setting; the settings are {', '.join(model.model_fields)}"
+            if SECRET_NAME.search([field, *inner][-1]):
+                cause = "keys come only from the environment. Remove it, and set HARNESS_API_KEY"
+        raise HarnessError(f"{'.'.join([places.get(field, field), *inner])}: {cause}.") from None

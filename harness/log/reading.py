@@ -1,0 +1,107 @@
+"""Read-only access to the log."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import duckdb
+
+from harness.errors import HarnessError, LogError
+from harness.events import RunInfo
+from harness.log import database
+from harness.log.database import Connection
+from harness.log.fold import fold, segments
+
+PATIENCE = 8.0
+"""Seconds that a reader waits for the file. Our own folds are far shorter."""
+
+
+class Rows(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+    def dicts(self) -> list[dict[str, Any]]:
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+
+
+class Log:
+    """An open log. It keeps runs from folding their journals, so close it soon."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self.connection = connection
+        self.name = name
+
+    @staticmethod
+    def exists(store: Path) -> bool:
+        return store.exists() or bool(segments(store))
+
+    @classmethod
+    def open(cls, store: Path, *, patience: float = PATIENCE) -> Self:
+        """Folds every journal first: the answer is current, or there is an error."""
+        if segments(store):
+            fold(store, patience=patience)
+        elif not store.exists():
+            raise LogError(f"There is no log at {store}. Record, replay or import a run, or name a log with --store.")
+        connection = database.connect(store, read_only=True, patience=patience)
+        try:
+            if database.views_are_current(connection, store):
+                return cls(connection, str(store))
+        except LogError:
+            connection.close()
+            raise
+        connection.close()
+        fold(store, patience=patience)
+        return cls(database.connect(store, read_only=True, patience=patience), str(store))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.connection.close()
+
+    def select(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> Rows:
+        """Runs our own SQL."""
+        result = self.connection.execute(sql, parameters)
+        return Rows([column[0] for column in result.description], result.fetchall())
+
+    def stream(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> Iterator[dict[str, Any]]:
+        """As `select`, a row at a time."""
+        with self.connection.cursor() as cursor:
+            columns = [column[0] for column in cursor.execute(sql, parameters).description]
+            while batch := cursor.fetchmany(1024):
+                yield from (dict(zip(columns, row, strict=True)) for row in batch)
+
+    def query(self, sql: str, **variables: object) -> Rows:
+        """Runs anyone's SQL: one SELECT that can write nothing and read no file. It sees `getvariable(name)`."""
+        try:
+            # A read-only connection still allows COPY over the log itself; query() allows only a SELECT.
+            self.connection.execute("SET enable_external_access = false")
+            for name, value in variables.items():
+                self.connection.execute(f'SET VARIABLE "{name}" = ?', [value])
+            return self.select("FROM query(?)", [sql])
+        except duckdb.Error as error:
+            cause = str(error).partition("\n\nLINE 1: FROM query")[0]
+            if "single SELECT" in cause:
+                cause = "only one SELECT is allowed, since the log is read-only. Give a PIVOT its IN (...) list."
+            raise HarnessError(f"The query failed: {cause}") from error
+
+    def resolve(self, run: str) -> str:
+        """The id that `run` names: `latest`, `latest~N`, a label (its newest run), or an id or its prefix."""
+        started = self.select(
+            "SELECT run_id, data ->> 'label' FROM events WHERE seq = 0 ORDER BY logged_at DESC, run_id"
+        ).rows
+        if back := re.fullmatch(r"latest(?:~(\d+))?", run):
+            found = [run_id for run_id, _ in started[int(back[1] or 0) :][:1]]
+        else:
+            found = [run_id for run_id, label in started if label == run][:1]
+            found = found or [run_id for run_id, _ in started if run and run_id.startswith(run)]
+        if len(found) > 1:
+            raise HarnessError(f"{run!r} begins several run ids: {', '.join(found[:5])}. Give more of it.")
+        if not found:
+            raise HarnessError(f"No run {run!r} among the {len(started)} in {self.name}. `harness runs` lists them.")
+        return str(found[0])
+
+    def info(self, run_id: str) -> RunInfo:
+        [(data,)] = self.select("SELECT data FROM events WHERE run_id = ? AND seq = 0", [run_id]).rows
+        return RunInfo.model_validate_json(data)

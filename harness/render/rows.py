@@ -1,0 +1,114 @@
+"""Rows as an aligned table, JSON, CSV or Markdown."""
+
+import csv
+import io
+import json
+import math
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from harness.render.text import cell_text, for_markdown, for_spreadsheet, for_terminal
+
+if TYPE_CHECKING:
+    from harness.log.reading import Rows
+
+FORMATS = ("table", "json", "csv", "markdown")
+
+COLOURS = {
+    "passed": "green",
+    "fixed": "green",
+    "✓": "green",
+    "failed": "red",
+    "regressed": "red",
+    "unreached": "red",
+    "✗": "red",
+    "error": "magenta",
+    "blocked": "yellow",
+    "interrupted": "yellow",
+    "diverged": "cyan",
+}
+"""For a table cell that begins with one of these words."""
+
+_WIDEST_CELL = 100
+
+
+def render_rows(rows: "Rows", format: str) -> str:
+    if format == "json":
+        return "[" + ",\n ".join(json_text(row) for row in rows.dicts()) + "]"
+    if format == "csv":
+        return _csv(rows)
+    if format == "markdown":
+        body = ([for_markdown(_shown(value)) for value in row] for row in rows.rows)
+        lines = [list(map(for_markdown, rows.columns)), ["---"] * len(rows.columns), *body]
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return _table(rows)
+
+
+def json_text(value: object, indent: int | None = None) -> str:
+    """Strict JSON, which has no NaN, and safe to print."""
+    text = json.dumps(_plain(value), ensure_ascii=False, indent=indent)
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {cell_text(key): _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else str(value)
+
+
+def _csv(rows: "Rows") -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for row in (rows.columns, *rows.rows):
+        writer.writerow([for_terminal(for_spreadsheet(cell_text(value))) for value in row])
+    return text.getvalue().removesuffix("\n")
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}" if value == 0 or 0.001 <= abs(value) < 1e15 else f"{value:.3g}"
+    return cell_text(value)
+
+
+def _table_cell(value: object, *, cut: bool) -> str:
+    text = _shown(value)
+    if cut and len(text) > _WIDEST_CELL:
+        text = text[: _WIDEST_CELL - 1] + "…"
+    return text if text.isprintable() else for_terminal(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _table(rows: "Rows") -> str:
+    # rich's own Table measures every cell several times, and takes seconds over a few thousand rows.
+    columns = []
+    for index, name in enumerate(rows.columns):
+        values = [row[index] for row in rows.rows]
+        is_last = index == len(rows.columns) - 1
+        cells = [_table_cell(value, cut=not is_last) for value in (name, *values)]
+        is_numeric = bool(values) and all(type(value) in (int, float, Decimal) or value is None for value in values)
+        width = max(map(_width, cells)) if not is_last else min(max(map(_width, cells)), _WIDEST_CELL)
+        laid_out: list[str] = []
+        for cell in (cells[0], "─" * width, *cells[1:]):
+            padding = " " * (width - _width(cell))
+            colour = COLOURS.get(cell.partition(" ")[0]) if len(laid_out) > 1 else None
+            styled = click.style(cell, fg=colour) if colour else cell
+            laid_out.append(padding + styled if is_numeric else styled + padding)
+        columns.append(laid_out)
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))

@@ -1,0 +1,38 @@
+"""Keeps text from users and models plain, wherever it is shown."""
+
+import json
+import re
+from datetime import datetime
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?%?")
+
+
+def for_terminal(text: str) -> str:
+    """Spells out what could move the cursor, recolour the screen or reorder a line."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def for_markdown(text: str) -> str:
+    escaped = _MARKDOWN.sub(r"\\\g<0>", for_terminal(text)).replace("\n", "<br>")
+    # A word joiner keeps @name from notifying someone in a pull request.
+    return escaped.replace("@", "@&#8288;")
+
+
+def for_spreadsheet(text: str) -> str:
+    """A leading apostrophe keeps a cell from being run as a formula."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text
+
+
+def cell_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "seconds")
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)

@@ -1,0 +1,46 @@
+"""The exact commands that carry a run on, ready to paste."""
+
+import shlex
+
+from pydantic_core import to_jsonable_python
+
+from harness.encoding import as_text
+from harness.paths import DEFAULT_STORE
+from harness.redaction import Secrets
+from harness.run.plan import Plan, default_cassette
+
+
+def resume_command(plan: Plan, run_id: str, base_url: str | None) -> str:
+    return _command("resume", run_id, *_store(plan), *(["--base-url", base_url] if base_url else []))
+
+
+def replay_command(plan: Plan) -> str:
+    return _command("replay", *_suite_and_files(plan))
+
+
+def record_command(plan: Plan) -> str:
+    recipe, fields = plan.recipe, plan.suite.settings.model_fields
+    words = ["--seed", str(recipe.seed)] * bool(recipe.seed) + ["--repeat", str(recipe.repeat)] * (recipe.repeat > 1)
+    for name, value in recipe.settings.items():
+        if fields[name].is_required() or value != to_jsonable_python(
+            fields[name].get_default(call_default_factory=True)
+        ):
+            words += ["--set", f"{name}={as_text(value)}"]
+    words += [word for case_id in recipe.only for word in ("--only", case_id)]
+    return _command("record", *_suite_and_files(plan), "--reuse", *words)
+
+
+def _store(plan: Plan) -> list[str]:
+    return ["--store", str(plan.store)] * (plan.store != DEFAULT_STORE)
+
+
+def _suite_and_files(plan: Plan) -> list[str]:
+    cassette = ["--cassette", str(plan.cassette_path)] * (plan.cassette_path != default_cassette(plan.suite.name))
+    return [plan.recipe.suite_path, *cassette, *_store(plan)]
+
+
+def _command(*words: str) -> str:
+    secrets = Secrets()
+    for word in words:
+        secrets.add_url(word if "://" not in word.partition("=")[2] else word.partition("=")[2])
+    return shlex.join(["harness", *map(secrets.remove, words)])

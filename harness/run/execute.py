@@ -1,0 +1,123 @@
+"""Runs a plan's cases side by side, and stops cleanly on Ctrl-C or SIGTERM."""
+
+import asyncio
+import contextlib
+import functools
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+from harness.context import Context
+from harness.errors import InputError
+from harness.run.plan import Plan
+from harness.run.result import CaseResult, RunResult
+from harness.run.run import Run
+from harness.run.selection import Selection
+from harness.suite import Case, CaseFunction
+
+_CASES_BETWEEN_PAUSES = 32
+"""A replayed case never waits, so the loop must be given its turn now and then."""
+
+
+class Watcher(Protocol):
+    def started(self, total: int) -> None: ...
+
+    def case_finished(self, case: CaseResult) -> None: ...
+
+
+def execute(plan: Plan, *watchers: Watcher) -> RunResult:
+    """Works from any thread, and under a running event loop such as a notebook's."""
+    stops: list[Callable[[], object]] = []
+
+    def run() -> RunResult:
+        with plan:
+            return asyncio.run(_execute(plan, watchers, stops))
+
+    with _stopping_on_signals(stops):
+        if not _loop_is_running():
+            return run()
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(run).result()
+
+
+async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callable[[], object]]) -> RunResult:
+    function = plan.suite.function
+    if function is None:
+        raise InputError(f"The suite {plan.suite.name!r} has no case function. Mark one with @suite.case.")
+
+    def tell_watchers(case: CaseResult) -> None:
+        for watcher in watchers:
+            watcher.case_finished(case)
+
+    run = Run(plan, 0, tell_watchers)
+    selection = Selection(plan.suite, plan.recipe, run.settings)
+    run.result.total = selection.count * plan.recipe.repeat
+    for watcher in watchers:
+        watcher.started(run.result.total)
+    jobs = ((case_id, repeat, case) for case_id, case in selection for repeat in range(plan.recipe.repeat))
+
+    async def work() -> None:
+        for done, (case_id, repeat, case) in enumerate(jobs, 1):
+            await run.run_case(case_id, repeat, functools.partial(_run_function, function, case))
+            if done % _CASES_BETWEEN_PAUSES == 0:
+                await asyncio.sleep(0)
+
+    main = asyncio.current_task()
+    assert main is not None
+    stops.append(functools.partial(main.get_loop().call_soon_threadsafe, main.cancel))
+    try:
+        async with run:
+            workers = [asyncio.create_task(work()) for _ in range(min(plan.live.concurrency, run.result.total))]
+            try:
+                await asyncio.gather(*workers)
+            finally:
+                stops[:] = [lambda: None]
+                for worker in workers:
+                    worker.cancel()
+                await asyncio.gather(*workers, return_exceptions=True)
+            if plan.policy.replay and plan.cassette:
+                run.report_unasked(
+                    key for key in plan.cassette if key[0] not in selection.ids and selection.takes(key[0])
+                )
+            run.finish()
+    except asyncio.CancelledError:
+        pass
+    return run.result
+
+
+async def _run_function(function: CaseFunction, case: Case, ctx: Context) -> None:
+    await function(ctx, case)
+
+
+def _loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(stops: list[Callable[[], object]]) -> Iterator[None]:
+    """The first signal stops the run in good order. A second gets the usual treatment."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.getsignal(number) for number in numbers}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def stop(*_: object) -> None:
+        restore()
+        if not stops:
+            raise KeyboardInterrupt
+        stops[0]()
+
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        restore()

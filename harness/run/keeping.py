@@ -1,0 +1,51 @@
+"""Decides whether a recording replaces its cassette, and sees that nothing is lost if it does."""
+
+from harness.cassette.format import Header
+from harness.cassette.importing import import_cassette
+from harness.cassette.reader import Cassette
+from harness.cassette.writer import CassetteWriter
+from harness.run.plan import Plan
+from harness.run.result import RunResult
+
+_COMPLETE = ("passed", "failed")
+
+
+def keep_recording(plan: Plan, writer: CassetteWriter, header: Header, result: RunResult) -> None:
+    path = plan.cassette_path
+    if result.mode == "fallback" or (result.status == "error" and not result.calls):
+        return
+    if plan.cassette:
+        plan.cassette.close()
+    if path.exists():
+        # Read again, since another run may have written it meanwhile.
+        with Cassette(path) as old:
+            if result.status not in _COMPLETE and not _is_superseded(old, plan):
+                result.notes.append(f"{path} is unchanged, since this run did not finish. Its calls are in the log.")
+                return
+            if plan.recipe.only:
+                header = _with_other_cases(old, writer, header)
+            if old.calls:
+                import_cassette(old, plan.store, backdate=True)
+    writer.save(header)
+    result.cassette_written = True
+
+
+def _is_superseded(old: Cassette, plan: Plan) -> bool:
+    """Whether the old cassette has no answer that this unfinished run lacks."""
+    origin = old.header.origin
+    is_our_start = plan.resumes is not None and plan.resumes in (origin.run_id, origin.resumes)
+    return old.calls == 0 or (is_our_start and old.header.status not in _COMPLETE)
+
+
+def _with_other_cases(old: Cassette, writer: CassetteWriter, header: Header) -> Header:
+    others = [key for key in old if key[0] not in header.recipe.only]
+    for key in others:
+        writer.add(old.lines(key))
+    services = dict(header.services)
+    for name, facts in old.header.services.items() if others else ():
+        # Answers from two versions of a tool belong to neither, so none of them may be reused.
+        if services.setdefault(name, facts).get("version") != facts.get("version"):
+            services[name] = services[name] | {"version": None}
+    only = sorted({*old.header.recipe.only, *header.recipe.only}) if old.header.recipe.only else []
+    recipe = header.recipe.model_copy(update={"only": only})
+    return header.model_copy(update={"recipe": recipe, "services": dict(sorted(services.items()))})

@@ -1,0 +1,241 @@
+"""Everything that is settled, and checked, before a run's first call."""
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+from harness.cassette.exporting import export_paid_calls
+from harness.cassette.reader import Cassette
+from harness.errors import HarnessError
+from harness.events import Facts, Mode, Policy, Recipe
+from harness.live.settings import LiveSettings, load_settings
+from harness.log.reading import Log
+from harness.paths import BUNDLED, DEFAULT_STORE
+from harness.suite import Suite
+
+
+class RunOptions(TypedDict, total=False):
+    """What every kind of run takes. None means the same as leaving an option out."""
+
+    cassette: str | Path | None
+    store: str | Path | None
+    name: str | None
+    settings: Mapping[str, Any] | None
+    concurrency: int | None
+    base_url: str | None
+    model: str | None
+    dialect: str | None
+    timeout: float | str | None
+    wait: float | str | None
+    backoff: float | str | None
+    rate: float | None
+    stream: bool | None
+
+
+class AlreadyFinished(HarnessError):
+    def __init__(self, run_id: str, status: Literal["passed", "failed"]) -> None:
+        super().__init__(f"Run {run_id} has finished ({status}), so there is nothing to resume.")
+        self.status = status
+
+
+@dataclass
+class Plan:
+    """Holds cassettes open, so use it in a `with`."""
+
+    suite: Suite
+    recipe: Recipe
+    mode: Mode
+    policy: Policy
+    store: Path
+    cassette_path: Path
+    label: str | None
+    live: LiveSettings
+    cassette: Cassette | None = None
+    """What the cassette held when the run began."""
+    earlier: Cassette | None = None
+    """The calls that a resumed run has already paid for."""
+    resumes: str | None = None
+    pinned: dict[str, Facts] = field(default_factory=dict)
+    """Endpoints that must still be what they were."""
+    folders: list[Path] = field(default_factory=list)
+    """Where prompts/ and schemas/ are looked for."""
+    resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.resources.close()
+
+
+def plan_record(
+    suite: Suite,
+    *,
+    reuse: bool = False,
+    on_outage: Literal["block", "replay"] = "block",
+    only: Sequence[str] = (),
+    shard: tuple[int, int] | None = None,
+    seed: int = 0,
+    repeat: int = 1,
+    **options: Unpack[RunOptions],
+) -> Plan:
+    if repeat < 1 or not 0 <= seed < 1 << 63:
+        raise HarnessError("--repeat must be at least 1, and --seed a whole number from 0 to 2**63 - 1.")
+    settings = suite.read_settings(options.get("settings") or {})
+    recipe = _recipe(suite, Recipe(suite="", suite_path="", seed=seed, repeat=repeat, shard=shard), settings, only)
+    policy = Policy(reuse=reuse, fallback=on_outage == "replay")
+    return _recording(_plan(suite, recipe, "reuse" if reuse else "record", policy, options))
+
+
+def plan_replay(
+    suite: Suite,
+    *,
+    only: Sequence[str] = (),
+    shard: tuple[int, int] | None = None,
+    live: Sequence[str] = (),
+    **options: Unpack[RunOptions],
+) -> Plan:
+    path = Path(options.get("cassette") or default_cassette(suite.name))
+    with contextlib.ExitStack() as on_error:
+        cassette = on_error.enter_context(_cassette_of(suite, path))
+        recorded = cassette.header.recipe
+        # A setting that the suite has dropped since is no reason to refuse its cassette.
+        kept = {name: value for name, value in recorded.settings.items() if name in suite.settings.model_fields}
+        settings = suite.read_settings(kept | dict(options.get("settings") or {}))
+        recipe = _recipe(suite, recorded.model_copy(update={"shard": shard or recorded.shard}), settings, only)
+        plan = _plan(suite, recipe, "rerun" if live else "replay", Policy(replay=True, live=list(live)), options)
+        plan.cassette, plan.cassette_path = cassette, path
+        _check_live_names(cassette, live)
+        plan.resources = on_error.pop_all()
+    return plan
+
+
+def plan_resume(run: str | None, load: Callable[[str], Suite], **options: Unpack[RunOptions]) -> Plan:
+    store = Path(options.get("store") or DEFAULT_STORE)
+    with contextlib.ExitStack() as on_error:
+        with Log.open(store) as log:
+            chain = _chain_to_resume(log, run)
+            info = log.info(chain[-1])
+            paid = Path(on_error.enter_context(tempfile.TemporaryDirectory()), "paid.json")
+            export_paid_calls(log, chain, paid)
+        suite = load(info.recipe.suite_path)
+        settings = suite.read_settings(info.recipe.settings | dict(options.get("settings") or {}))
+        options["cassette"] = options.get("cassette") or info.cassette
+        options["name"] = options.get("name") or info.label
+        policy = info.policy.model_copy(update={"fallback": False})
+        plan = _plan(
+            suite, _recipe(suite, info.recipe, settings, ()), "rerun" if policy.replay else "resume", policy, options
+        )
+        plan.resources = on_error.enter_context(contextlib.ExitStack())
+        plan.earlier = plan.resources.enter_context(Cassette(paid))
+        plan.resumes, plan.pinned = chain[0], dict(plan.earlier.header.services)
+        if policy.replay:
+            plan.cassette = plan.resources.enter_context(_cassette_of(suite, plan.cassette_path))
+        else:
+            _recording(plan)
+        plan.resources = on_error.pop_all()
+    return plan
+
+
+def default_cassette(suite: str, shard: tuple[int, int] | None = None) -> Path:
+    return Path("cassettes", f"{suite}.shard-{shard[0]}-of-{shard[1]}.json" if shard else f"{suite}.json")
+
+
+def _recipe(suite: Suite, base: Recipe, settings: dict[str, Any], only: Sequence[str]) -> Recipe:
+    if base.shard and not 1 <= base.shard[0] <= base.shard[1]:
+        raise HarnessError("--shard is I/N with I from 1 to N, such as 2/4.")
+    own = {"suite": suite.name, "suite_path": suite.reference, "summary": suite.summary, "exports": suite.exports}
+    chosen = sorted({only} if isinstance(only, str) else set(map(str, only)))
+    return base.model_copy(update=own | {"settings": settings, "only": chosen or base.only})
+
+
+def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: RunOptions) -> Plan:
+    if unknown := options.keys() - RunOptions.__annotations__.keys():
+        raise TypeError(f"unexpected option {min(unknown)!r}")
+    label = options.get("name")
+    if label is not None and (label.startswith("latest") or label.lower().endswith(".json") or not label.strip()):
+        raise HarnessError(f"The name {label!r} could not be told from `latest` or a cassette. Choose another.")
+    if policy.replay and not policy.live:
+        live = LiveSettings(concurrency=max(1, options.get("concurrency") or LiveSettings().concurrency))
+    else:
+        live = load_settings(options)
+    store = Path(options.get("store") or DEFAULT_STORE)
+    cassette = Path(options.get("cassette") or default_cassette(suite.name, recipe.shard))
+    return Plan(suite, recipe, mode, policy, store, cassette, label, live, folders=[suite.folder, Path.cwd(), BUNDLED])
+
+
+def _recording(plan: Plan) -> Plan:
+    """Reads the cassette that the run will replace, so that trouble with it is found before anything is paid for."""
+    if not (plan.cassette_path.exists() or plan.policy.fallback):
+        return plan
+    with contextlib.ExitStack() as on_error:
+        plan.cassette = cassette = on_error.enter_context(_cassette_of(plan.suite, plan.cassette_path))
+        if plan.recipe.only and any(case_id not in plan.recipe.only for case_id, _ in cassette):
+            _check_same_recipe(plan.recipe, cassette)
+            plan.pinned = cassette.header.services | plan.pinned
+        plan.resources.push(on_error.pop_all())
+    return plan
+
+
+def _cassette_of(suite: Suite, path: Path) -> Cassette:
+    cassette = Cassette(path)
+    if (recorded := cassette.header.recipe.suite) != suite.name:
+        cassette.close()
+        raise HarnessError(
+            f"The cassette {path} holds the suite {recorded!r}, not {suite.name!r}. Name another with --cassette."
+        )
+    return cassette
+
+
+def _check_same_recipe(recipe: Recipe, cassette: Cassette) -> None:
+    recorded = cassette.header.recipe
+    before = {"--seed ": recorded.seed, "--repeat ": recorded.repeat}
+    before |= {f"--set {name}=": value for name, value in recorded.settings.items()}
+    now = {"--seed ": recipe.seed, "--repeat ": recipe.repeat}
+    now |= {f"--set {name}=": value for name, value in recipe.settings.items()}
+    if changed := [option for option in before if now.get(option, before[option]) != before[option]]:
+        was = " ".join(option + json.dumps(before[option], ensure_ascii=False) for option in changed)
+        raise HarnessError(
+            f"--only keeps the other cases of {cassette.path}, which were recorded with {was}. "
+            "Use the same, or name another cassette with --cassette."
+        )
+
+
+def _check_live_names(cassette: Cassette, live: Sequence[str]) -> None:
+    missing, known = set(live), set()
+    for key in cassette:
+        if not missing:
+            return
+        known |= {call.request.service for call in (cassette.case(key) or ({}, []))[1]}
+        missing -= known
+    if missing:
+        raise HarnessError(
+            f"--live {min(missing)}: the cassette's calls go to {', '.join(sorted(known)) or 'nothing'}."
+        )
+
+
+def _chain_to_resume(log: Log, run: str | None) -> list[str]:
+    """The runs to draw on, oldest first. With no run named, those of the latest recording."""
+    chains = log.select(
+        """
+        SELECT list(run_id ORDER BY started_at) AS ids, last(status ORDER BY started_at), last(mode ORDER BY started_at)
+        FROM runs WHERE mode NOT IN ('replay', 'import')
+        GROUP BY coalesce(resumes, run_id) ORDER BY max(started_at) DESC
+        """
+    ).rows
+    if run is not None:
+        run_id = log.resolve(run)
+        chains = [chain for chain in chains if run_id in chain[0]]
+    if not chains:
+        which = f"Run {run} is a replay or an import" if run else f"{log.name} has no recording"
+        raise HarnessError(f"{which}, so there is nothing to resume. `harness record --reuse` adds to a cassette.")
+    ids, status, mode = chains[0]
+    if status == "running":
+        raise HarnessError(f"Run {ids[-1]} is still running.")
+    if status in ("passed", "failed") and mode != "fallback":
+        raise AlreadyFinished(ids[-1], status)
+    return list(ids)

@@ -1,0 +1,89 @@
+"""What a case and a run came to."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.events import CallFinished, CaseEvent, CaseFinished, Mode, Recipe, VerdictRecorded
+from harness.status import EXIT_CODES, STATUSES, RunStatus, Status
+
+_EXAMPLES = 5
+
+
+class CaseResult(NamedTuple):
+    finished: CaseFinished
+    events: list[CaseEvent]
+
+    def failed_verdicts(self) -> list[VerdictRecorded]:
+        return [e for e in self.events if isinstance(e, VerdictRecorded) and e.status in ("failed", "unreached")]
+
+    def reason(self) -> str:
+        """Why the case did not pass, in a line or a few."""
+        failed = self.failed_verdicts()
+        if self.finished.message or not failed:
+            return self.finished.message or ""
+        first, more = failed[0], f" (and {len(failed) - 1} more)" * (len(failed) > 1)
+        cell = " ".join([first.name, *(first.dimensions or {}).values()])
+        got = "was never reached" if first.actual is None else f"got {first.actual[:120]!r}"
+        return f"{cell}: expected {(first.expected or '')[:120]!r}, {got}{more}"
+
+
+@dataclass
+class Problem:
+    """Cases that did not pass, for one reason."""
+
+    status: Status
+    reason: str
+    first_case: str
+    cases: int = 1
+
+
+@dataclass
+class RunResult:
+    run_id: str
+    mode: Mode
+    recipe: Recipe
+    store: Path
+    cassette: Path
+    total: int
+    """How many cases the run set out to run, counting repeats."""
+    status: RunStatus = "interrupted"
+    digest: str | None = None
+    recorded_digest: str | None = None
+    """In a replay, the digest of the same cases in the cassette."""
+    counts: dict[Status, int] = field(default_factory=lambda: dict.fromkeys(STATUSES, 0))
+    verdicts: Counter[str] = field(default_factory=Counter)
+    calls: Counter[str] = field(default_factory=Counter)
+    """By source: live or recording."""
+    answered_by: list[str] = field(default_factory=list)
+    cassette_written: bool = False
+    logged: bool = True
+    """False while the run's events wait in its journal, because the log could not be written."""
+    problems: dict[Status, dict[str, Problem]] = field(default_factory=dict)
+    """The first few reasons for each status."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.status]
+
+    @property
+    def reproduced(self) -> bool:
+        return self.digest is not None and self.digest == self.recorded_digest
+
+    def count(self, case: CaseResult) -> None:
+        status = case.finished.status
+        self.counts[status] += 1
+        for event in case.events:
+            if type(event) is CallFinished:
+                self.calls[event.source] += 1
+            elif type(event) is VerdictRecorded:
+                self.verdicts[event.status] += 1
+        if status == "passed":
+            return
+        known, reason = self.problems.setdefault(status, {}), case.reason()
+        if reason in known:
+            known[reason].cases += 1
+        elif len(known) < _EXAMPLES:
+            known[reason] = Problem(status, reason, case.finished.case_id)

@@ -1,0 +1,62 @@
+"""Which cases a run takes."""
+
+import difflib
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from harness.encoding import text_hash
+from harness.errors import InputError
+from harness.events import Recipe
+from harness.loading import explained
+from harness.suite import Case, Suite
+
+_KEPT_IN_MEMORY = 20_000
+"""More cases than this are read a second time instead."""
+
+
+class Selection:
+    """Reads every case once on creation, so that a bad one is named before any call is made."""
+
+    def __init__(self, suite: Suite, recipe: Recipe, settings: BaseModel) -> None:
+        self._suite = suite
+        self._recipe = recipe
+        self._settings = settings
+        self._only = set(recipe.only)
+        self._kept: list[tuple[str, Case]] = []
+        self.ids: set[str] = set()
+        """Of every case in the suite, taken or not."""
+        self.count = 0
+        for case_id, case in self._read():
+            if case_id in self.ids:
+                raise InputError(f"The suite {suite.name!r} has two cases with the id {case_id!r}.")
+            self.ids.add(case_id)
+            if self.takes(case_id):
+                self.count += 1
+                if self.count <= _KEPT_IN_MEMORY:
+                    self._kept.append((case_id, case))
+        if not self.ids:
+            raise InputError(f"The suite {suite.name!r} has no cases.")
+        if unknown := self._only - self.ids:
+            close = difflib.get_close_matches(min(unknown), sorted(self.ids)[:5000])
+            hint = f" Did you mean {', '.join(close)}?" if close else ""
+            raise InputError(f"The suite {suite.name!r} has no case {min(unknown)!r}.{hint}")
+        if self.count > _KEPT_IN_MEMORY:
+            self._kept = []
+
+    def __iter__(self) -> Iterator[tuple[str, Case]]:
+        if self.count <= _KEPT_IN_MEMORY:
+            return iter(self._kept)
+        return (item for item in self._read() if self.takes(item[0]))
+
+    def takes(self, case_id: str) -> bool:
+        shard = self._recipe.shard
+        return (not self._only or case_id in self._only) and (not shard or shard_of(case_id, shard[1]) == shard[0])
+
+    def _read(self) -> Iterator[tuple[str, Case]]:
+        with explained(f"Cannot read the cases of suite {self._suite.name!r}"):
+            yield from self._suite.read_cases(self._settings)
+
+
+def shard_of(case_id: str, shards: int) -> int:
+    return int(text_hash(case_id)[:12], 16) % shards + 1

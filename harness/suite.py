@@ -1,0 +1,127 @@
+"""A suite: its cases, its settings, and the async function that runs one case."""
+
+import contextlib
+import inspect
+import json
+import re
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from harness.context import Context
+from harness.effects.endpoint import Endpoint
+from harness.effects.tool import Tool
+from harness.errors import HarnessError, InputError
+from harness.events import Frozen
+from harness.paths import relative
+from harness.tables import read_rows
+
+Case = Mapping[str, Any]
+CaseFunction = Callable[[Context, Any], Awaitable[object]]
+F = TypeVar("F", bound=CaseFunction)
+
+
+class NoSettings(Frozen):
+    pass
+
+
+class Suite:
+    def __init__(
+        self,
+        name: str,
+        *,
+        cases: str | Path | Iterable[Case] | Callable[[Any], Iterable[Case]],
+        settings: type[BaseModel] = NoSettings,
+        tools: Sequence[Tool] = (),
+        endpoints: Sequence[Endpoint] = (),
+        summary: Mapping[str, str] | None = None,
+        exports: Mapping[str, str] | None = None,
+    ) -> None:
+        """
+        cases: a file beside the suite's own, dicts that each have an "id", or a function from the settings to those.
+        settings: a pydantic model; `--set key=value` fills it, and `ctx.settings` is the instance.
+        tools: aliases for `ctx.exec`, each found and proven before a live run pays for anything.
+        summary: titles and SQL, shown after a run and in its report. `getvariable('run')` is the run's id.
+        exports: file names and SQL that gives their lines, for `harness export --artifacts`.
+        """
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise InputError(f"The suite name {name!r} names its cassette: use letters, digits, '-', '_' and '.'.")
+        self.name = name
+        self.settings = settings
+        self.tools = list(tools)
+        self.endpoints = list(endpoints)
+        self.summary = dict(summary or {})
+        self.exports = dict(exports or {})
+        self.function: CaseFunction | None = None
+        file = sys._getframe(1).f_globals.get("__file__")
+        self.folder = Path(file).absolute().parent if file else Path.cwd()
+        self.reference = relative(file) if file else name
+        """What `harness record` would be given to find it."""
+        # A run reads its cases twice: once to check them, once to run them.
+        self._cases = list(cases) if isinstance(cases, Iterator) else cases
+
+    def case(self, function: F) -> F:
+        """Registers the function that runs each case."""
+        is_async = inspect.iscoroutinefunction(function)
+        if not is_async:
+            raise InputError(f"The case function of suite {self.name!r} must be `async def`.")
+        if self.function is not None and self.function.__qualname__ != function.__qualname__:
+            raise InputError(f"The suite {self.name!r} already has a case function. Use steps, or a second suite.")
+        self.function = function
+        return function
+
+    def read_settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Every setting as it is stored. Text is read as its field's type."""
+        fields = self.settings.model_fields
+        given = {name.replace("-", "_"): value for name, value in values.items()}
+        if unknown := given.keys() - fields.keys():
+            known = f"Its settings are {', '.join(fields)}." if fields else "It has none."
+            raise InputError(f"The suite {self.name!r} has no setting {min(unknown)!r}. {known}")
+        with contextlib.suppress(InputError):
+            return _stored(self.settings_from(given))
+        # A list or an object may have been typed as JSON, and a list with commas.
+        for name, value in given.items():
+            if isinstance(value, str) and re.search(r"\b(list|tuple|set|dict)\[", str(fields[name].annotation)):
+                try:
+                    given[name] = json.loads(value) if value.startswith(("[", "{")) else value.split(",")
+                except ValueError as error:
+                    raise InputError(f"The setting {name} is not valid JSON: {error}.") from None
+        return _stored(self.settings_from(given))
+
+    def settings_from(self, stored: Mapping[str, Any]) -> BaseModel:
+        try:
+            return self.settings.model_validate(stored)
+        except ValidationError as error:
+            first = error.errors()[0]
+            which = f"The setting {'.'.join(map(str, first['loc']))}" if first["loc"] else "The settings"
+            cause = "give it with --set" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
+            raise InputError(f"{which} of suite {self.name!r}: {cause.rstrip('.')}.") from None
+
+    def read_cases(self, settings: BaseModel) -> Iterator[tuple[str, Case]]:
+        """Each case with its id as text."""
+        source = self._cases(settings) if callable(self._cases) else self._cases
+        if isinstance(source, str | Path):
+            source = (row.data for row in read_rows(Path(relative(self.folder / source))))
+        for number, case in enumerate(source, 1):
+            case_id = case.get("id") if isinstance(case, Mapping) else None
+            if type(case_id) not in (str, int) or not (text := str(case_id)).strip() or not _is_storable(text):
+                raise HarnessError(f'Case {number} of suite {self.name!r} needs an "id": a number or non-empty text.')
+            yield text, case
+
+
+def _is_storable(text: str) -> bool:
+    return text.isascii() or not re.search("[\ud800-\udfff]", text)
+
+
+def _stored(settings: BaseModel) -> dict[str, Any]:
+    stored = settings.model_dump(mode="json", by_alias=True)
+    for name in stored:
+        value = getattr(settings, name, None)
+        if isinstance(value, Path):
+            stored[name] = relative(value)
+        elif isinstance(value, list | tuple) and value and isinstance(value[0], Path):
+            stored[name] = [relative(path) for path in value]
+    return stored

@@ -1,0 +1,15 @@
+-- The events of one journal segment that the log does not hold yet.
+CREATE OR REPLACE TEMP TABLE journal AS
+FROM read_json($path, format = 'newline_delimited', maximum_object_size = $longest, columns = {
+    run_id: 'VARCHAR', seq: 'BIGINT', logged_at: 'BIGINT', format: 'SMALLINT', type: 'VARCHAR',
+    case_id: 'VARCHAR', repeat: 'INTEGER', step: 'VARCHAR', position: 'VARCHAR',
+    name: 'VARCHAR', status: 'VARCHAR', message: 'VARCHAR',
+    kind: 'VARCHAR', target: 'VARCHAR', occurrence: 'INTEGER', branch: 'VARCHAR', prompt: 'VARCHAR', source: 'VARCHAR',
+    request_hash: 'VARCHAR', response_hash: 'VARCHAR', outcome_hash: 'VARCHAR', content_hash: 'VARCHAR',
+    status_code: 'INTEGER', headers: 'MAP(VARCHAR, VARCHAR)', prompt_tokens: 'INTEGER', completion_tokens: 'INTEGER',
+    attempt: 'INTEGER', duration_ms: 'DOUBLE',
+    expected: 'VARCHAR', actual: 'VARCHAR', decided_by: 'VARCHAR', value: 'DOUBLE',
+    dimensions: 'MAP(VARCHAR, VARCHAR)', data: 'JSON',
+    request: 'VARCHAR', response: 'VARCHAR', content: 'VARCHAR'
+})
+WHERE seq > (SELECT coalesce(max(seq), -1) FROM events WHERE run_id = $run)

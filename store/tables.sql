@@ -1,0 +1,48 @@
+-- Every event of every run. Rows are only ever appended; (run_id, seq) identifies one.
+CREATE TABLE events (
+    run_id VARCHAR NOT NULL,
+    seq BIGINT NOT NULL,
+    logged_at TIMESTAMP NOT NULL,  -- UTC
+    format SMALLINT NOT NULL,
+    type VARCHAR NOT NULL,
+    case_id VARCHAR,
+    repeat INTEGER,
+    step VARCHAR,
+    position VARCHAR,
+    name VARCHAR,
+    status VARCHAR,
+    message VARCHAR,
+    kind VARCHAR,
+    target VARCHAR,
+    occurrence INTEGER,
+    branch VARCHAR,
+    prompt VARCHAR,
+    source VARCHAR,
+    request_hash VARCHAR,
+    response_hash VARCHAR,
+    outcome_hash VARCHAR,
+    content_hash VARCHAR,
+    status_code INTEGER,
+    headers MAP(VARCHAR, VARCHAR),
+    prompt_tokens INTEGER,
+    completion_tokens INTEGER,
+    attempt INTEGER,
+    duration_ms DOUBLE,
+    expected VARCHAR,
+    actual VARCHAR,
+    decided_by VARCHAR,
+    value DOUBLE,
+    dimensions MAP(VARCHAR, VARCHAR),
+    data JSON
+);
+
+-- The exact text of each request, response and artifact, once however many runs hold it.
+CREATE TABLE bodies (
+    hash VARCHAR NOT NULL,
+    text VARCHAR NOT NULL USING COMPRESSION zstd
+);
+
+CREATE TABLE log_format (
+    format INTEGER NOT NULL,
+    views VARCHAR NOT NULL  -- a hash of the SQL that made the views
+);

@@ -1,0 +1,114 @@
+-- One view for each kind of event. Files in this folder are installed in order of their names.
+
+-- Grouping tells DuckDB that a hash is unique, so it skips the join when a query reads no body.
+CREATE OR REPLACE VIEW body_texts AS
+SELECT hash, any_value(text) AS text FROM bodies GROUP BY hash;
+
+CREATE OR REPLACE VIEW cases AS
+SELECT run_id, case_id, repeat, status, message, outcome_hash AS digest, duration_ms, logged_at AS finished_at
+FROM events WHERE type = 'CaseFinished';
+
+CREATE OR REPLACE VIEW calls AS
+SELECT
+    run_id, case_id, repeat, step, position, kind, name AS service, target, occurrence, prompt, source,
+    status_code, attempt AS attempts, duration_ms, prompt_tokens, completion_tokens,
+    request_hash, response_hash, outcome_hash, requests.text AS request, responses.text AS response, logged_at
+FROM events
+LEFT JOIN body_texts AS requests ON requests.hash = request_hash
+LEFT JOIN body_texts AS responses ON responses.hash = response_hash
+WHERE type = 'CallFinished';
+
+CREATE OR REPLACE VIEW failed_calls AS
+SELECT
+    run_id, case_id, repeat, step, position, kind, name AS service, prompt, status, message,
+    request_hash, text AS request, logged_at
+FROM events LEFT JOIN body_texts ON hash = request_hash
+WHERE type = 'CallFailed';
+
+CREATE OR REPLACE VIEW attempts AS
+SELECT
+    run_id, case_id, repeat, step, kind, name AS service, request_hash, attempt,
+    type = 'CallFinished' AS answered, status_code, message, duration_ms, logged_at
+FROM events WHERE type = 'AttemptFailed' OR (type = 'CallFinished' AND source = 'live');
+
+CREATE OR REPLACE VIEW rejections AS
+SELECT run_id, case_id, repeat, step, position, attempt, decided_by AS rejected_by, message AS reason
+FROM events WHERE type = 'OutputRejected';
+
+CREATE OR REPLACE VIEW verdicts AS
+SELECT run_id, case_id, repeat, step, position, name, expected, actual, status, decided_by, message, dimensions
+FROM events WHERE type = 'VerdictRecorded';
+
+CREATE OR REPLACE VIEW scores AS
+SELECT run_id, case_id, repeat, step, position, name, value, dimensions
+FROM events WHERE type = 'ScoreRecorded';
+
+CREATE OR REPLACE VIEW artifacts AS
+SELECT run_id, case_id, repeat, step, position, name, dimensions, content_hash, text AS content
+FROM events LEFT JOIN body_texts ON hash = content_hash
+WHERE type = 'ArtifactProduced';
+
+CREATE OR REPLACE VIEW services AS
+SELECT
+    run_id, name AS service, data ->> 'model' AS model, data ->> 'dialect' AS dialect, data ->> 'version' AS version,
+    data ->> 'answered_by' AS answered_by, data AS facts
+FROM events WHERE type = 'ServiceIdentified';
+
+CREATE OR REPLACE VIEW runs AS
+WITH started AS (
+    SELECT run_id, logged_at, data FROM events WHERE seq = 0
+), endings AS (
+    SELECT
+        run_id,
+        any_value(status) AS status,
+        any_value(kind) AS mode,
+        any_value(outcome_hash) AS digest,
+        any_value(logged_at) AS finished_at
+    FROM events WHERE type = 'RunFinished' GROUP BY run_id
+), counts AS (
+    SELECT
+        run_id,
+        count(*) AS finished,
+        count(*) FILTER (status = 'passed') AS passed,
+        count(*) FILTER (status = 'failed') AS failed,
+        count(*) FILTER (status = 'error') AS error,
+        count(*) FILTER (status = 'blocked') AS blocked,
+        count(*) FILTER (status = 'diverged') AS diverged
+    FROM cases GROUP BY run_id
+), sources AS (
+    SELECT run_id, count(*) FILTER (source = 'live') AS live, count(*) FILTER (source = 'recording') AS recorded
+    FROM events WHERE type = 'CallFinished' GROUP BY run_id
+), answerers AS (
+    SELECT run_id, string_agg(DISTINCT answered_by, '; ' ORDER BY answered_by) AS answered_by
+    FROM services GROUP BY run_id
+)
+SELECT
+    run_id,
+    data ->> '$.recipe.suite' AS suite,
+    coalesce(endings.mode, data ->> 'mode') AS mode,
+    coalesce(status, 'running') AS status,
+    digest,
+    data ->> 'label' AS label,
+    started.logged_at AS started_at,
+    finished_at,
+    greatest((data ->> 'cases')::BIGINT, finished, 0) AS cases,
+    coalesce(passed, 0) AS passed,
+    coalesce(failed, 0) AS failed,
+    coalesce(error, 0) AS error,
+    coalesce(blocked, 0) AS blocked,
+    coalesce(diverged, 0) AS diverged,
+    coalesce(live, 0) AS live_calls,
+    coalesce(recorded, 0) AS recorded_calls,
+    answered_by,
+    (data ->> '$.recipe.seed')::BIGINT AS seed,
+    (data ->> '$.recipe.repeat')::INTEGER AS repeats,
+    data -> '$.recipe.settings' AS settings,
+    data ->> '$.origin.git_commit' AS git_commit,
+    (data ->> '$.origin.started_at')::TIMESTAMP AS recorded_at,
+    data ->> '$.origin.resumes' AS resumes,
+    data ->> 'cassette' AS cassette
+FROM started
+LEFT JOIN endings USING (run_id)
+LEFT JOIN counts USING (run_id)
+LEFT JOIN sources USING (run_id)
+LEFT JOIN answerers USING (run_id);

@@ -1,0 +1,12 @@
+-- Everything that happened in a case. Order by position, then seq, to read it as its code reads.
+CREATE OR REPLACE VIEW timeline AS
+SELECT
+    run_id, case_id, repeat, CASE WHEN type = 'CaseFinished' THEN '~' ELSE position END AS position, seq, type, step,
+    name, kind, target, source, status, status_code, attempt, duration_ms, prompt, prompt_tokens, completion_tokens,
+    message, expected, actual, decided_by, value, dimensions,
+    requests.text AS request, responses.text AS response, contents.text AS content
+FROM events
+LEFT JOIN body_texts AS requests ON requests.hash = request_hash AND type <> 'AttemptFailed'
+LEFT JOIN body_texts AS responses ON responses.hash = response_hash
+LEFT JOIN body_texts AS contents ON contents.hash = content_hash
+WHERE case_id <> '';

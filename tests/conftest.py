@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from harness.scripted import ScriptedServer
+from tests.support import Project, need
+
+pytest_plugins = ["pytester"]
+
+
+@pytest.fixture(autouse=True)
+def no_real_endpoint(monkeypatch):
+    """No test may reach the endpoint, or use the key, that the developer has set."""
+    for name in list(os.environ):
+        if name.startswith("HARNESS_") or name in ("RUNPOD_API_KEY", "OPENAI_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HARNESS_BACKOFF", "0.01")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty project, which is also the working folder."""
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """The default endpoint. It echoes prompts in capitals until a test sets `server.script`."""
+    with ScriptedServer(lambda asked: asked.prompt.upper()) as scripted:
+        monkeypatch.setenv("HARNESS_BASE_URL", scripted.url)
+        yield scripted
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Other people's data, which is not part of this repository."""
+    return Path(need("TEST_DATA_DIR", "the folder of public test data")).absolute()
