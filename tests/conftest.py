@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from harness.scripted import ScriptedServer
+from tests.llama import LlamaServer
 from tests.support import Project, need
 
 pytest_plugins = ["pytester"]
@@ -37,3 +38,9 @@ def server(monkeypatch):
 def shared_data():
     """Other people's data, which is not part of this repository."""
     return Path(need("TEST_DATA_DIR", "the folder of public test data")).absolute()
+
+
+@pytest.fixture(scope="session")
+def llama():
+    with LlamaServer() as running:
+        yield running
