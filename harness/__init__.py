@@ -4,7 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from harness.analysis.api import diff, query
     from harness.api import record, replay, resume
+    from harness.backend import Backend
     from harness.context import Context
     from harness.effects.endpoint import Endpoint
     from harness.effects.function import Function
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from harness.tables import read_document, read_models, read_rows
 
 __all__ = [
+    "Backend",
     "Blocked",
     "Context",
     "Diverged",
@@ -44,7 +47,9 @@ __all__ = [
     "RunResult",
     "Suite",
     "Tool",
+    "diff",
     "load_object",
+    "query",
     "read_document",
     "read_models",
     "read_rows",
@@ -58,6 +63,8 @@ __all__ = [
 _HOMES = {
     "errors": "Blocked Diverged Exhausted FunctionFailed HarnessError InputError InvalidReply Refused Rejected",
     "api": "record replay resume",
+    "analysis.api": "diff query",
+    "backend": "Backend",
     "context": "Context",
     "effects.endpoint": "Endpoint",
     "effects.function": "Function",

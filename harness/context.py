@@ -28,10 +28,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Service)
+Share = Callable[[Caller, str, Callable[["Context"], Awaitable[Any]]], Awaitable[Any]]
 
 
 class Context:
-    def __init__(self, caller: Caller, settings: Any, library: Library, services: dict[tuple[type, str], Any]) -> None:
+    def __init__(
+        self, caller: Caller, settings: Any, library: Library, services: dict[tuple[type, str], Any], share: Share
+    ) -> None:
         self.case_id = caller.case_id
         self.repeat = caller.repeat
         """Which of the run's independent samples this is, from 0."""
@@ -40,6 +43,7 @@ class Context:
         self._caller = caller
         self._library = library
         self._services = services
+        self._share = share
         self._planned: dict[tuple[str, frozenset[tuple[str, str]]], VerdictRecorded] = {}
 
     @property
@@ -157,6 +161,14 @@ class Context:
                         OutputRejected(**where, attempt=number, decided_by=rejection.by, message=rejection.reason)
                     )
         raise Exhausted(rejections)
+
+    async def shared(self, name: str, build: Callable[["Context"], Awaitable[T]]) -> T:
+        """The result of `build`, which runs once a run, with a `ctx` of its own, as the case `shared:NAME`.
+
+        If that case does not pass, every case that awaits it ends the same way.
+        """
+        built: T = await self._share(self._caller, name, build)
+        return built
 
     def prompt(self, name: str, /, **values: Any) -> str:
         """Renders the Jinja template prompts/NAME."""

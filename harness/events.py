@@ -10,6 +10,9 @@ from harness.status import RunStatus, Status, VerdictStatus
 FORMAT = 1
 """The version of the log, the journal and the cassette."""
 
+SHARED = "shared:"
+"""Begins the id of a case that holds work which a run's cases share. It is logged like one, but is not counted."""
+
 Kind = Literal["chat", "exec", "http", "call"]
 Source = Literal["live", "recording"]
 Mode = Literal["record", "reuse", "resume", "fallback", "replay", "rerun", "import"]

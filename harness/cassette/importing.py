@@ -12,6 +12,7 @@ from harness.cassette.format import in_order
 from harness.cassette.reader import DAMAGE, Cassette
 from harness.errors import LogError
 from harness.events import (
+    SHARED,
     CaseEvent,
     CaseFinished,
     Event,
@@ -75,7 +76,7 @@ def cassette_events(cassette: Cassette, label: str | None = None) -> Iterator[Ev
             mode="import",
             label=label or header.origin.label,
             cassette=relative(cassette.path),
-            cases=len(cassette),
+            cases=sum(not case_id.startswith(SHARED) for case_id, _ in cassette),
             recipe=header.recipe,
             origin=header.origin,
         )

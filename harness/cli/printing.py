@@ -45,6 +45,9 @@ def case_counts(counts: Mapping[Any, Any], total: int) -> str:
 
 def print_suite_summary(log: Log, run_id: str, format: str) -> None:
     for title, sql in log.info(run_id).recipe.summary.items():
+        # Such a table compares two runs, and belongs to a diff.
+        if "getvariable('baseline')" in sql:
+            continue
         rows = log.query(sql, run=run_id)
         if rows.rows:
             say(f"\n{title}" if format == "table" else title, format)

@@ -1,6 +1,7 @@
 """The path of every call that one case makes: identify it, answer it, log it."""
 
 import asyncio
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -12,7 +13,7 @@ from harness.effects.service import Service
 from harness.effects.switchboard import Route, Switchboard
 from harness.encoding import text_hash
 from harness.errors import Blocked, CaseStopped, Diverged, LogError, Refused
-from harness.events import CallFailed, CaseEvent, Facts, Source
+from harness.events import SHARED, CallFailed, CaseEvent, Facts, Source
 from harness.limits import MAX_REQUEST_BYTES, MEGABYTE
 from harness.live.attempts import Attempts
 from harness.matching.miss import explain_miss
@@ -39,6 +40,7 @@ class Caller:
         self.closed = False
         self.recorded = board.recorded_case(board.cassette, (case_id, repeat))
         self._earlier = board.recorded_case(board.earlier, (case_id, repeat))
+        self._slots: asyncio.Semaphore | None = None
         self._next_occurrence: Counter[tuple[str, Request]] = Counter()
         self._taken: set[tuple[str, Request, int]] = set()
 
@@ -122,6 +124,13 @@ class Caller:
             self.tasks.add(task)
         return branch.name
 
+    def _slot(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Holds a case that gathers thousands of calls to the run's concurrency."""
+        if place.branch.get() in (None, self.trunk):
+            return contextlib.nullcontext()
+        self._slots = self._slots or asyncio.Semaphore(self.board.world.settings.concurrency)
+        return self._slots
+
     def _with_seed(self, request: Request, step: str, occurrence: int) -> Request:
         drawn = text_hash(str(self.board.seed), self.case_id, str(self.repeat), step, str(occurrence))
         # Below 2**31, which every server accepts.
@@ -142,7 +151,8 @@ class Caller:
         if route.replay:
             call = self.recorded and self.recorded.take(step, request, occurrence)
             return call.response if call else None
-        for allowed, recording in ((route.resume, self._earlier), (route.reuse, self.recorded)):
+        reuse = route.reuse or (route.unchanged and self.board.keeps_other_cases and self.case_id.startswith(SHARED))
+        for allowed, recording in ((route.resume, self._earlier), (reuse, self.recorded)):
             call = recording.take(step, request, occurrence) if allowed and recording else None
             # A crash of the service is worth another try.
             if call and call.response.status < 500:
@@ -165,14 +175,16 @@ class Caller:
     async def _send(
         self, route: Route, service: Service, request: Request, send: Send, attempts: Attempts, where: dict[str, Any]
     ) -> Response:
-        self._check_line_is_open(route)
         if len(request.body) > MAX_REQUEST_BYTES:
             raise Refused(f"The request to {service.name} is over the limit of {MAX_REQUEST_BYTES // MEGABYTE} MB.")
+        slot = self._slot()
         outside = place.branch.set(None)
         try:
-            # An answer that cannot be kept is not worth paying for.
-            self.board.journal.check()
-            response = await send(request, attempts)
+            async with slot:
+                self._check_line_is_open(route)
+                # An answer that cannot be kept is not worth paying for.
+                self.board.journal.check()
+                response = await send(request, attempts)
         except LogError as error:
             raise Refused(str(error)) from error
         except asyncio.CancelledError:

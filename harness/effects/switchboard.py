@@ -24,6 +24,8 @@ class Route(NamedTuple):
     facts: Facts | None
     replay: bool = False
     """The cassette alone answers."""
+    unchanged: bool = False
+    """It is the version that the cassette recorded."""
     reuse: bool = False
     resume: bool = False
     """The earlier part of a resumed run answers first."""
@@ -42,6 +44,7 @@ class Switchboard:
         cassette: Cassette | None,
         earlier: Cassette | None,
         pinned: dict[str, Facts],
+        keeps_other_cases: bool,
     ) -> None:
         self.policy = policy
         self.seed = seed
@@ -49,6 +52,8 @@ class Switchboard:
         self.journal = journal
         self.cassette = cassette
         self.earlier = earlier
+        self.keeps_other_cases = keeps_other_cases
+        """Shared work is then reused, since the cases that the cassette keeps rest on it."""
         self.services: dict[str, Facts] = {}
         self.routes: dict[Hashable, Route] = {}
         self.refused = False
@@ -121,6 +126,7 @@ class Switchboard:
         before = (earlier or {}).get("version")
         return Route(
             facts,
+            unchanged=unchanged,
             reuse=policy.reuse and service.reuse and unchanged,
             resume=self.earlier is not None and (not version or not before or version == before),
             unavailable=unavailable,

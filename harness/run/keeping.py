@@ -38,7 +38,7 @@ def _is_superseded(old: Cassette, plan: Plan) -> bool:
 
 
 def _with_other_cases(old: Cassette, writer: CassetteWriter, header: Header) -> Header:
-    others = [key for key in old if key[0] not in header.recipe.only]
+    others = [key for key in old if key[0] not in header.recipe.only and key not in writer]
     for key in others:
         writer.add(old.lines(key))
     services = dict(header.services)

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 from harness.cassette.exporting import export_paid_calls
 from harness.cassette.reader import Cassette
 from harness.errors import HarnessError
-from harness.events import Facts, Mode, Policy, Recipe
+from harness.events import SHARED, Facts, Mode, Policy, Recipe
 from harness.live.settings import LiveSettings, load_settings
 from harness.log.reading import Log
 from harness.paths import BUNDLED, DEFAULT_STORE
@@ -61,6 +61,10 @@ class Plan:
     resumes: str | None = None
     pinned: dict[str, Facts] = field(default_factory=dict)
     """Endpoints that must still be what they were."""
+    keeps_other_cases: bool = False
+    """The run takes some of the cassette's cases, and leaves the rest as they are."""
+    fold: bool = True
+    """Off where many runs follow each other, and one fold at the end serves them all."""
     folders: list[Path] = field(default_factory=list)
     """Where prompts/ and schemas/ are looked for."""
     resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
@@ -174,7 +178,9 @@ def _recording(plan: Plan) -> Plan:
         return plan
     with contextlib.ExitStack() as on_error:
         plan.cassette = cassette = on_error.enter_context(_cassette_of(plan.suite, plan.cassette_path))
-        if plan.recipe.only and any(case_id not in plan.recipe.only for case_id, _ in cassette):
+        others = {case_id for case_id, _ in cassette if not case_id.startswith(SHARED)} if plan.recipe.only else set()
+        if others - set(plan.recipe.only):
+            plan.keeps_other_cases = True
             _check_same_recipe(plan.recipe, cassette)
             plan.pinned = cassette.header.services | plan.pinned
         plan.resources.push(on_error.pop_all())

@@ -17,7 +17,7 @@ from harness.effects.endpoint import Endpoint
 from harness.effects.switchboard import Switchboard
 from harness.effects.tool import Tool
 from harness.errors import HarnessError, LogError
-from harness.events import CaseFinished, Origin, RunFinished, RunInfo, RunStarted
+from harness.events import SHARED, CallFinished, CaseFinished, Origin, RunFinished, RunInfo, RunStarted
 from harness.live.world import World
 from harness.log.fold import fold
 from harness.log.journal import Journal, new_run_id
@@ -29,7 +29,8 @@ from harness.run.closing import close_case
 from harness.run.keeping import keep_recording
 from harness.run.plan import Plan
 from harness.run.result import CaseResult, RunResult
-from harness.status import STATUSES, Status, worst
+from harness.run.shared import SharedWork
+from harness.status import Status, worst
 
 _SYNC_SECONDS = 0.5
 _FOLD_PATIENCE = 1.0
@@ -46,10 +47,12 @@ class Run:
         self._library = Library(plan.folders)
         self._services: dict[tuple[type, str], Any] = {(Tool, tool.name): tool for tool in plan.suite.tools}
         self._services |= {(Endpoint, endpoint.name): endpoint for endpoint in plan.suite.endpoints}
+        self._statuses: set[Status] = set()
         self._digests: list[str] = []
         self._recorded_digests: list[str] = []
         self._writer: CassetteWriter | None = None
         self._resources = contextlib.AsyncExitStack()
+        self._shared = SharedWork(self.run_case)
 
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as resources:
@@ -69,10 +72,12 @@ class Run:
                 cassette=plan.cassette,
                 earlier=plan.earlier,
                 pinned=plan.pinned,
+                keeps_other_cases=plan.keeps_other_cases,
             )
             self._info = self.board.emit(RunStarted(data=self._describe())).data
             journal.flush()
             resources.callback(asyncio.create_task(_keep_synced(journal)).cancel)
+            resources.push_async_callback(self._shared.cancel)
             await self._prove_tools()
             self._resources = resources.pop_all()
         return self
@@ -87,7 +92,7 @@ class Run:
         caller = Caller(self.board, case_id, repeat)
         place.branch.set(caller.trunk)
         place.scope.set(place.Scope())
-        return Context(caller, self.settings, self._library, self._services), caller
+        return Context(caller, self.settings, self._library, self._services, self._shared.get), caller
 
     async def close_case(self, ctx: Context, caller: Caller, raised: BaseException | None, began: float) -> CaseResult:
         status, message = await close_case(ctx, caller, raised)
@@ -118,16 +123,19 @@ class Run:
             raise
 
     def report_unasked(self, keys: Iterable[CaseKey]) -> None:
-        """Recorded cases that the suite no longer has."""
+        """Takes the recorded cases that are not the suite's own. Shared work that a case asked for is passed over."""
+        is_whole = not (self.plan.recipe.only or self.plan.recipe.shard or self.result.counts["diverged"])
         for key in keys:
-            self.result.total += 1
-            self._add(key, "diverged", "The cassette holds this case, but the suite no longer has it.", [], 0)
+            if key[0].startswith(SHARED) and (key[0] in self._shared or not is_whole):
+                continue
+            self.result.total += not key[0].startswith(SHARED)
+            self._add(key, "diverged", "The cassette holds this case, but the suite no longer asks for it.", [], 0)
 
     def finish(self) -> RunResult:
         result = self.result
         self.board.journal.flush()
         self.board.journal.check()
-        result.status = worst(status for status in STATUSES if result.counts[status])
+        result.status = worst(self._statuses)
         result.digest = run_digest(self._digests)
         if self.plan.policy.replay:
             result.recorded_digest = run_digest(self._recorded_digests)
@@ -152,11 +160,17 @@ class Run:
         case = CaseResult(self.board.emit(finished), events)
         self.board.journal.check()
         self._digests.append(digest)
-        self.result.count(case)
+        self._statuses.add(status)
         if self._writer:
             self._writer.add(case_lines(*case))
-        if self._on_case:
-            self._on_case(case)
+        if key[0].startswith(SHARED):
+            self.result.calls.update(event.source for event in events if isinstance(event, CallFinished))
+            if status != "passed":
+                self.result.notes.append(f"{key[0]} {status}: {case.reason()}")
+        else:
+            self.result.count(case)
+            if self._on_case:
+                self._on_case(case)
         return case
 
     def _describe(self) -> RunInfo:
@@ -194,8 +208,10 @@ class Run:
         )
         journal.append(RunFinished(status=result.status, outcome_hash=result.digest, kind=result.mode))
         journal.close()
+        result.logged = self.plan.fold
         try:
-            fold(self.plan.store, patience=_FOLD_PATIENCE)
+            if self.plan.fold:
+                fold(self.plan.store, patience=_FOLD_PATIENCE)
         except LogError as error:
             result.logged = False
             result.notes.append(f"This run waits in the journal, and the next command will log it. {error}")

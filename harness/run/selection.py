@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from harness.encoding import text_hash
 from harness.errors import InputError
-from harness.events import Recipe
+from harness.events import SHARED, Recipe
 from harness.loading import explained
 from harness.suite import Case, Suite
 
@@ -30,6 +30,8 @@ class Selection:
         for case_id, case in self._read():
             if case_id in self.ids:
                 raise InputError(f"The suite {suite.name!r} has two cases with the id {case_id!r}.")
+            if case_id.startswith(SHARED):
+                raise InputError(f"The case id {case_id!r} begins with {SHARED!r}, which is kept for ctx.shared.")
             self.ids.add(case_id)
             if self.takes(case_id):
                 self.count += 1

@@ -74,7 +74,7 @@ WITH started AS (
         count(*) FILTER (status = 'error') AS error,
         count(*) FILTER (status = 'blocked') AS blocked,
         count(*) FILTER (status = 'diverged') AS diverged
-    FROM cases GROUP BY run_id
+    FROM cases WHERE NOT starts_with(case_id, 'shared:') GROUP BY run_id
 ), sources AS (
     SELECT run_id, count(*) FILTER (source = 'live') AS live, count(*) FILTER (source = 'recording') AS recorded
     FROM events WHERE type = 'CallFinished' GROUP BY run_id

@@ -1,0 +1,56 @@
+"""Work that a run's cases share. It runs as a case of its own, so its calls do not depend on who asked first."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from harness.context import Context
+from harness.effects.caller import Caller
+from harness.errors import Blocked, Diverged, Refused, Rejected
+from harness.events import SHARED
+from harness.run.result import CaseResult
+
+Body = Callable[[Context], Awaitable[Any]]
+
+_STOPS = {stop.status: stop for stop in (Blocked, Diverged, Refused)}
+
+
+class SharedWork:
+    def __init__(self, run_case: Callable[[str, int, Body], Awaitable[CaseResult]]) -> None:
+        self._run_case = run_case
+        self._tasks: dict[str, asyncio.Task[tuple[CaseResult, Any]]] = {}
+
+    def __contains__(self, case_id: str) -> bool:
+        return case_id in self._tasks
+
+    async def get(self, caller: Caller, name: str, build: Body) -> Any:
+        case_id = SHARED + name
+        if case_id == caller.case_id:
+            raise RuntimeError(f"the shared work {name!r} awaits itself")
+        if case_id not in self._tasks:
+            self._tasks[case_id] = asyncio.create_task(self._build(case_id, build), context=contextvars.Context())
+        case, value = await asyncio.shield(self._tasks[case_id])
+        status = case.finished.status
+        if status == "passed":
+            return value
+        reason = f"In the shared work {name!r}: {case.reason()}"
+        if status == "failed":
+            raise Rejected(reason)
+        caller.stops.append(_STOPS[status](reason))
+        raise caller.stops[-1]
+
+    async def cancel(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    async def _build(self, case_id: str, build: Body) -> tuple[CaseResult, Any]:
+        value = None
+
+        async def body(ctx: Context) -> None:
+            nonlocal value
+            value = await build(ctx)
+
+        case = await self._run_case(case_id, 0, body)
+        return case, value
