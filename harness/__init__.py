@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from harness.analysis.api import diff, query
     from harness.api import record, replay, resume
-    from harness.backend import Backend
+    from harness.backend import Backend, BackendError, BackendFailed, BackendRefused
     from harness.context import Context
     from harness.effects.endpoint import Endpoint
     from harness.effects.function import Function
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Backend",
+    "BackendError",
+    "BackendFailed",
+    "BackendRefused",
     "Blocked",
     "Context",
     "Diverged",
@@ -64,7 +67,7 @@ _HOMES = {
     "errors": "Blocked Diverged Exhausted FunctionFailed HarnessError InputError InvalidReply Refused Rejected",
     "api": "record replay resume",
     "analysis.api": "diff query",
-    "backend": "Backend",
+    "backend": "Backend BackendError BackendFailed BackendRefused",
     "context": "Context",
     "effects.endpoint": "Endpoint",
     "effects.function": "Function",

@@ -1,5 +1,7 @@
 """Decides whether a recording replaces its cassette, and sees that nothing is lost if it does."""
 
+from pathlib import Path
+
 from harness.cassette.format import Header
 from harness.cassette.importing import import_cassette
 from harness.cassette.reader import Cassette
@@ -7,7 +9,7 @@ from harness.cassette.writer import CassetteWriter
 from harness.run.plan import Plan
 from harness.run.result import RunResult
 
-_COMPLETE = ("passed", "failed")
+COMPLETE = ("passed", "failed")
 
 
 def keep_recording(plan: Plan, writer: CassetteWriter, header: Header, result: RunResult) -> None:
@@ -19,22 +21,27 @@ def keep_recording(plan: Plan, writer: CassetteWriter, header: Header, result: R
     if path.exists():
         # Read again, since another run may have written it meanwhile.
         with Cassette(path) as old:
-            if result.status not in _COMPLETE and not _is_superseded(old, plan):
+            if result.status not in COMPLETE and not _is_superseded(old, plan):
                 result.notes.append(f"{path} is unchanged, since this run did not finish. Its calls are in the log.")
                 return
             if plan.recipe.only:
                 header = _with_other_cases(old, writer, header)
-            if old.calls:
-                import_cassette(old, plan.store, backdate=True)
+            set_aside(old, plan.store)
     writer.save(header)
     result.cassette_written = True
+
+
+def set_aside(old: Cassette, store: Path) -> None:
+    """A run that is replaced stays in the log, even if it was recorded on another machine."""
+    if old.calls:
+        import_cassette(old, store, backdate=True)
 
 
 def _is_superseded(old: Cassette, plan: Plan) -> bool:
     """Whether the old cassette has no answer that this unfinished run lacks."""
     origin = old.header.origin
     is_our_start = plan.resumes is not None and plan.resumes in (origin.run_id, origin.resumes)
-    return old.calls == 0 or (is_our_start and old.header.status not in _COMPLETE)
+    return old.calls == 0 or (is_our_start and old.header.status not in COMPLETE)
 
 
 def _with_other_cases(old: Cassette, writer: CassetteWriter, header: Header) -> Header:

@@ -174,10 +174,19 @@ def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: Run
 
 def _recording(plan: Plan) -> Plan:
     """Reads the cassette that the run will replace, so that trouble with it is found before anything is paid for."""
-    if not (plan.cassette_path.exists() or plan.policy.fallback):
+    path, shard = plan.cassette_path, plan.recipe.shard
+    whole = default_cassette(plan.suite.name)
+    if shard and not path.exists() and (plan.policy.reuse or plan.policy.fallback) and whole.exists():
+        plan.cassette = plan.resources.enter_context(_cassette_of(plan.suite, whole))
+        return plan
+    if not (path.exists() or plan.policy.fallback):
         return plan
     with contextlib.ExitStack() as on_error:
-        plan.cassette = cassette = on_error.enter_context(_cassette_of(plan.suite, plan.cassette_path))
+        plan.cassette = cassette = on_error.enter_context(_cassette_of(plan.suite, path))
+        if shard and shard != cassette.header.recipe.shard:
+            raise HarnessError(
+                f"Shard {shard[0]}/{shard[1]} would replace the other cases of {path}. Use another --cassette."
+            )
         others = {case_id for case_id, _ in cassette if not case_id.startswith(SHARED)} if plan.recipe.only else set()
         if others - set(plan.recipe.only):
             plan.keeps_other_cases = True

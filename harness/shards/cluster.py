@@ -1,0 +1,165 @@
+"""Hands a run's shards to Dask distributed, which schedules them and retries those whose worker dies."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness.cassette.exporting import export_run
+from harness.cassette.importing import cassette_events, import_cassette
+from harness.cassette.reader import Cassette
+from harness.errors import HarnessError
+from harness.events import SHARED, CaseEvent, CaseFinished, Policy, Recipe
+from harness.loading import load_suite
+from harness.log.journal import new_run_id
+from harness.log.reading import Log
+from harness.run.execute import Watcher, execute
+from harness.run.keeping import COMPLETE
+from harness.run.plan import AlreadyFinished, Plan, RunOptions, default_cassette, plan_record, plan_replay, plan_resume
+from harness.run.result import CaseResult, RunResult
+from harness.run.selection import Selection
+from harness.shards.merge import merge_shards
+
+_SHARD_FILE = "shard.json"
+
+
+class Job(NamedTuple):
+    """What a worker is sent. It holds no key: those come from the worker's own environment."""
+
+    project: Path
+    scratch: Path
+    recipe: Recipe
+    policy: Policy
+    cassette: Path
+    options: RunOptions
+
+
+class Done(NamedTuple):
+    files: dict[str, bytes]
+    """The shard's cassette, and its parts."""
+    live_calls: int
+    fell_back: bool
+
+
+def execute_on_cluster(plan: Plan, address: str, *watchers: Watcher) -> RunResult:
+    """One shard goes to each worker thread. Every worker needs the package and the project."""
+    with plan:
+        if plan.recipe.shard or plan.keeps_other_cases:
+            raise HarnessError("--cluster shards a whole run, so it does not go with --shard, or --only on a cassette.")
+        total = Selection(plan.suite, plan.recipe, plan.suite.settings_from(plan.recipe.settings)).count
+        recorded_digest = plan.cassette.header.digest if plan.policy.replay and plan.cassette else None
+    scratch = plan.store.with_name(f"{plan.store.name}.shards") / new_run_id()
+    for watcher in watchers:
+        watcher.started(total * plan.recipe.repeat)
+    done = _run_shards(plan, address, scratch)
+    result = RunResult("", plan.mode, plan.recipe, plan.store, plan.cassette_path, total * plan.recipe.repeat)
+    result.mode = "fallback" if any(shard.fell_back for shard in done) else plan.mode
+    result.recorded_digest = recorded_digest
+    files = [scratch / f"returned-{number}" / _SHARD_FILE for number in range(1, len(done) + 1)]
+    for file, shard in zip(files, done, strict=True):
+        file.parent.mkdir(parents=True)
+        for name, content in shard.files.items():
+            file.with_name(name).write_bytes(content)
+    _gather(plan, files, result, watchers)
+    result.calls["live"] = sum(shard.live_calls for shard in done)
+    result.calls["recording"] = max(0, result.calls["recording"] - result.calls["live"])
+    shutil.rmtree(scratch, ignore_errors=True)
+    return result
+
+
+def run_shard(job: Job) -> Done:
+    """Runs on a worker. A retry that sees the first try's log resumes it, and so pays for nothing twice."""
+    if job.project.is_dir():
+        os.chdir(job.project)
+    recipe, policy, options = job.recipe, job.policy, job.options.copy()
+    assert recipe.shard is not None
+    folder = job.scratch / f"shard-{recipe.shard[0]}"
+    store = folder / "events.duckdb"
+    options.update(
+        store=store, settings=recipe.settings, cassette=job.cassette if policy.replay else folder / "own.json"
+    )
+    plan = None
+    if Log.exists(store) and (policy.live or not policy.replay):
+        with contextlib.suppress(AlreadyFinished):
+            plan = plan_resume(None, load_suite, **options)
+    elif policy.replay:
+        plan = plan_replay(
+            load_suite(recipe.suite_path), only=recipe.only, shard=recipe.shard, live=policy.live, **options
+        )
+    else:
+        plan = plan_record(
+            load_suite(recipe.suite_path),
+            only=recipe.only,
+            shard=recipe.shard,
+            seed=recipe.seed,
+            repeat=recipe.repeat,
+            **options,
+        )
+    if plan:
+        if not policy.replay and (policy.reuse or policy.fallback) and job.cassette.exists():
+            plan.policy, plan.cassette = policy, plan.resources.enter_context(Cassette(job.cassette))
+        execute(plan)
+    with Log.open(store) as log, tempfile.TemporaryDirectory() as out:
+        export_run(log, log.resolve("latest"), Path(out, _SHARD_FILE))
+        [(live_calls, fell_back)] = log.select("SELECT sum(live_calls), bool_or(mode = 'fallback') FROM runs").rows
+        return Done({file.name: file.read_bytes() for file in Path(out).iterdir()}, live_calls, fell_back)
+
+
+def _run_shards(plan: Plan, address: str, scratch: Path) -> list[Done]:
+    try:
+        import distributed
+    except ImportError:
+        raise HarnessError('--cluster needs the `cluster` extra: pip install ".[cluster]" in the checkout.') from None
+    try:
+        client = distributed.Client(address, timeout=15, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise HarnessError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+    with client:
+        if not (count := sum(client.nthreads().values())):
+            raise HarnessError(f"The Dask scheduler at {address} has no workers.")
+        options: Any = plan.live.model_dump(exclude={"endpoints"}, exclude_unset=True)
+        if plan.live.rate:
+            options["rate"] = plan.live.rate / count
+        recipes = (plan.recipe.model_copy(update={"shard": (number, count)}) for number in range(1, count + 1))
+        jobs = [Job(Path.cwd(), scratch, recipe, plan.policy, plan.cassette_path, options) for recipe in recipes]
+        # In a closure, since Dask takes a tuple among a task's arguments apart.
+        futures = [client.submit(lambda job=job: run_shard(job), pure=False) for job in jobs]
+        try:
+            return list(client.gather(futures))
+        except distributed.KilledWorker as error:
+            raise HarnessError(f"A shard killed every worker that ran it. Its log is in {scratch}. {error}") from None
+
+
+def _gather(plan: Plan, files: list[Path], result: RunResult, watchers: Sequence[Watcher]) -> None:
+    """Logs the merged run, and makes it the cassette if it is a finished recording."""
+    merged = files[0].parents[1] / "merged.json"
+    try:
+        merge_shards(files, merged, None)
+    except HarnessError as error:
+        raise HarnessError(f"{error} The shards are kept in {merged.parent}.") from None
+    with Cassette(merged) as cassette:
+        result.status, result.digest = cassette.header.status, cassette.header.digest
+        result.answered_by = sorted({who for f in cassette.header.services.values() if (who := f.get("answered_by"))})
+    if not plan.policy.replay and result.mode != "fallback":
+        if result.status in COMPLETE or not plan.cassette_path.exists():
+            merged, result.cassette_written = merge_shards(files, plan.cassette_path, plan.store), True
+        else:
+            kept = default_cassette(f"{plan.suite.name}.unfinished-{new_run_id()}")
+            merged = merge_shards(files, plan.cassette_path.with_name(kept.name), None)
+        if result.status not in COMPLETE:
+            result.notes.append(f"Its answers are in {merged}. `record --reuse` on that cassette finishes the run.")
+    with Cassette(merged) as cassette:
+        result.run_id, _ = import_cassette(cassette, plan.store, label=plan.label)
+        events: list[CaseEvent] = []
+        for event in cassette_events(cassette):
+            if isinstance(event, CaseFinished):
+                case, events = CaseResult(event, events), []
+                if not event.case_id.startswith(SHARED):
+                    result.count(case)
+                    for watcher in watchers:
+                        watcher.case_finished(case)
+            elif isinstance(event, CaseEvent):
+                events.append(event)
