@@ -16,19 +16,28 @@ if TYPE_CHECKING:
 
 FORMATS = ("table", "json", "csv", "markdown")
 
+SYMBOLS = {
+    "passed": "✓",
+    "failed": "✗",
+    "unreached": "∅",
+    "not_applicable": "·",
+    "blocked": "?",
+    "diverged": "≠",
+    "error": "!",
+}
+
 COLOURS = {
     "passed": "green",
     "fixed": "green",
-    "✓": "green",
     "failed": "red",
     "regressed": "red",
     "unreached": "red",
-    "✗": "red",
     "error": "magenta",
     "blocked": "yellow",
     "interrupted": "yellow",
     "diverged": "cyan",
 }
+COLOURS |= {symbol: COLOURS[status] for status, symbol in SYMBOLS.items() if status in COLOURS}
 """For a table cell that begins with one of these words."""
 
 _WIDEST_CELL = 100

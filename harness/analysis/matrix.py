@@ -1,0 +1,72 @@
+"""Lays the rows of the `matrix` macro out as a grid."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from harness.errors import HarnessError
+from harness.log.reading import Log
+
+Key = tuple[str | None, ...]
+"""A value for each axis."""
+
+AXES = ("case", "verdict", "name", "repeat", "step", "expected", "actual", "decided_by")
+"""What a matrix can pivot on, besides the verdicts' dimensions."""
+
+
+class Cell(NamedTuple):
+    status: str
+    """The gravest among its verdicts."""
+    passed: int
+    applicable: int
+    undecided: int
+    """Blocked, diverged or errored."""
+    expected: str | None = None
+    actual: str | None = None
+    message: str | None = None
+
+
+class Matrix(NamedTuple):
+    rows: list[Key]
+    """In natural order: c2 before c10."""
+    columns: list[Key]
+    """In the order in which cases come to them."""
+    cells: dict[tuple[str, Key, Key], Cell]
+    """By run, row and column."""
+    totals: dict[tuple[str, Key], Cell]
+    """By run and column."""
+
+
+def read_matrix(
+    log: Log, run_ids: Sequence[str], down: Sequence[str] = ("case",), across: Sequence[str] = ("verdict",)
+) -> Matrix:
+    _check_axes(log, run_ids, [*down, *across])
+    fields = ", ".join(Cell._fields)
+    found = log.select(
+        f"SELECT run_id, row_key, column_key, {fields} FROM matrix(?, ?, ?)", [list(run_ids), list(down), list(across)]
+    )
+    cells = {(run_id, tuple(row), tuple(column)): Cell(*cell) for run_id, row, column, *cell in found.rows}
+    summed = log.select(
+        """
+        SELECT run_id, column_key, status, passed, applicable, undecided FROM matrix(?, []::VARCHAR[], ?)
+        ORDER BY column_key[1] = '(case)', min(place) OVER (PARTITION BY column_key), column_key
+        """,
+        [list(run_ids), list(across)],
+    )
+    totals = {(run_id, tuple(column)): Cell(*cell) for run_id, column, *cell in summed.rows}
+    rows = sorted({row for _, row, _ in cells}, key=lambda row: [natural(value or "") for value in row])
+    return Matrix(rows, list(dict.fromkeys(column for _, column in totals)), cells, totals)
+
+
+def natural(text: str) -> tuple[str, str]:
+    """A sort key under which numbers go by size."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text
+
+
+def _check_axes(log: Log, run_ids: Sequence[str], axes: Sequence[str]) -> None:
+    if set(axes) <= set(AXES):
+        return
+    sql = "SELECT DISTINCT unnest(map_keys(dimensions)) FROM verdicts WHERE run_id IN ? ORDER BY 1"
+    known = [*AXES, *(dimension for (dimension,) in log.select(sql, [list(run_ids)]).rows)]
+    if unknown := [axis for axis in axes if axis not in known]:
+        raise HarnessError(f"The verdicts have no dimension {unknown[0]!r}. Choose from {', '.join(known)}.")

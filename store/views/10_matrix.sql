@@ -1,0 +1,56 @@
+-- A verdict's or score's name and dimensions as one text, such as `judge engine=4 kind=docs`.
+CREATE OR REPLACE MACRO label_of(name, dimensions) AS
+concat_ws(' ', name, nullif(array_to_string([entry.key || '=' || entry.value FOR entry IN map_entries(dimensions)], ' '), ''));
+
+-- A verdict's status as an outcome: true for a pass, false for a failure, NULL where it says nothing about the model.
+CREATE OR REPLACE MACRO is_pass(status) AS
+CASE status WHEN 'passed' THEN true WHEN 'failed' THEN false WHEN 'unreached' THEN false END;
+
+-- The verdicts of a list of runs, and a row named `(case)` for each case whose outcome its verdicts do not show.
+CREATE OR REPLACE MACRO cells(run_ids) AS TABLE
+WITH judged AS (
+    SELECT
+        run_id, case_id, repeat, name, dimensions,
+        row_number() OVER (PARTITION BY run_id, case_id, repeat, name, dimensions ORDER BY position) AS nth,
+        position, step, status, expected, actual, decided_by, message
+    FROM verdicts WHERE run_id IN (SELECT unnest(run_ids)) AND NOT starts_with(case_id, 'shared:')
+), unshown AS (
+    SELECT run_id, case_id, repeat, '(case)' AS name, 1 AS nth, '~' AS position, '' AS step, status, message
+    FROM cases AS finished
+    ANTI JOIN judged
+        ON (judged.run_id, judged.case_id, judged.repeat) = (finished.run_id, finished.case_id, finished.repeat)
+        AND finished.status IN ('passed', replace(judged.status, 'unreached', 'failed'))
+    WHERE run_id IN (SELECT unnest(run_ids)) AND NOT starts_with(case_id, 'shared:')
+)
+SELECT *, label_of(name, dimensions) AS verdict FROM (FROM judged UNION ALL BY NAME FROM unshown);
+
+-- The cells of a list of runs, counted by two lists of axes: `case`, `verdict`, `name`, a dimension and so on.
+CREATE OR REPLACE MACRO matrix(run_ids, down := ['case'], across := ['verdict']) AS TABLE
+WITH placed AS (
+    SELECT
+        *,
+        row_number() OVER (PARTITION BY run_id, case_id, repeat ORDER BY position) AS place,
+        [
+            CASE axis WHEN 'case' THEN case_id WHEN 'verdict' THEN verdict ELSE coalesce(dimensions[axis], CASE axis
+                WHEN 'name' THEN name WHEN 'repeat' THEN repeat::VARCHAR WHEN 'step' THEN step
+                WHEN 'expected' THEN expected WHEN 'actual' THEN actual WHEN 'decided_by' THEN decided_by
+            END) END
+            FOR axis IN down || across
+        ] AS keys
+    FROM cells(run_ids)
+)
+SELECT
+    run_id,
+    keys[:len(down)] AS row_key,
+    keys[len(down) + 1:] AS column_key,
+    arg_max(status, list_position(
+        ['not_applicable', 'passed', 'unreached', 'failed', 'blocked', 'diverged', 'error'], status
+    )) AS status,
+    count(*) FILTER (status = 'passed') AS passed,
+    count(*) FILTER (status <> 'not_applicable') AS applicable,
+    count(*) FILTER (status IN ('blocked', 'diverged', 'error')) AS undecided,
+    if(count(*) = 1, any_value(expected), NULL) AS expected,
+    if(count(*) = 1, any_value(actual), NULL) AS actual,
+    if(count(*) = 1, any_value(message), NULL) AS message,
+    avg(place) AS place
+FROM placed GROUP BY run_id, keys;

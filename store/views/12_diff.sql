@@ -1,0 +1,179 @@
+-- Each case of either run with its status in both. `compared` is false where --only, --shard or --repeat left it out of one.
+CREATE OR REPLACE MACRO diff_cases(a, b) AS TABLE
+WITH ended AS (
+    SELECT run_id, case_id, repeat, status, message, digest
+    FROM cases WHERE run_id IN (a, b) AND NOT starts_with(case_id, 'shared:')
+), plans AS (
+    SELECT
+        run_id,
+        any_value((data -> '$.recipe.only')::VARCHAR[]) FILTER (seq = 0) AS named,
+        any_value((data -> '$.recipe.shard')::BIGINT[]) FILTER (seq = 0) AS shard,
+        any_value((data ->> '$.recipe.repeat')::INTEGER) FILTER (seq = 0) AS repeats,
+        any_value((data ->> 'cases')::BIGINT) FILTER (seq = 0) AS planned,
+        bool_or(seq > 0 AND status <> 'interrupted') AS closed
+    FROM events WHERE run_id IN (a, b) AND type IN ('RunStarted', 'RunFinished') GROUP BY run_id
+), sides AS (
+    SELECT
+        run_id, case_id, repeat, message, digest,
+        status IS NOT NULL OR (
+            repeat < repeats AND (named = [] OR list_contains(named, case_id))
+            AND (shard IS NULL OR ('0x' || sha256(case_id)[:12])::BIGINT % shard[2] + 1 = shard[1])
+        ) AS selected,
+        coalesce(status, if(
+            selected AND (NOT closed OR count(status) OVER (PARTITION BY run_id) < planned), 'not_run', NULL
+        )) AS outcome
+    FROM (SELECT DISTINCT case_id, repeat FROM ended) CROSS JOIN plans LEFT JOIN ended USING (run_id, case_id, repeat)
+)
+SELECT
+    case_id, repeat, bool_and(selected) AS compared,
+    any_value(outcome) FILTER (run_id = a) AS status_a, any_value(outcome) FILTER (run_id = b) AS status_b,
+    any_value(message) FILTER (run_id = a) AS message_a, any_value(message) FILTER (run_id = b) AS message_b,
+    any_value(digest) FILTER (run_id = a) IS DISTINCT FROM any_value(digest) FILTER (run_id = b) AS differs
+FROM sides GROUP BY case_id, repeat;
+
+-- What a verdict that a case lacks counts as: NULL if the case ran to its end, and otherwise why it did not.
+CREATE OR REPLACE MACRO cut_short(case_status, case_message) AS
+CASE case_status WHEN 'passed' THEN NULL WHEN 'failed' THEN if(case_message IS NULL, NULL, 'unreached') ELSE case_status END;
+
+-- Each verdict of the compared cases, with its `change` from run a to run b.
+CREATE OR REPLACE MACRO diff_verdicts(a, b) AS TABLE
+WITH both_ran AS (
+    SELECT * RENAME (status_a AS case_a, status_b AS case_b, message_a AS reason_a, message_b AS reason_b)
+    FROM diff_cases(a, b) WHERE compared
+), judged AS (
+    SELECT
+        run_id, case_id, repeat, name, coalesce(dimensions, MAP {}) AS dimensions, status, expected, actual, message,
+        row_number() OVER (PARTITION BY run_id, case_id, repeat, name, dimensions ORDER BY position) AS nth
+    FROM verdicts WHERE run_id IN (a, b)
+), paired AS (
+    SELECT
+        case_id, repeat, name, dimensions, nth,
+        coalesce(x.status, if(y.status = 'not_applicable', NULL, cut_short(case_a, reason_a))) AS status_a,
+        coalesce(y.status, if(x.status = 'not_applicable', NULL, cut_short(case_b, reason_b))) AS status_b,
+        x.expected AS expected_a, y.expected AS expected_b, x.actual AS actual_a, y.actual AS actual_b,
+        coalesce(y.message, if(y.actual IS NULL, reason_b, NULL)) AS message
+    FROM (FROM judged WHERE run_id = a) AS x
+    FULL JOIN (FROM judged WHERE run_id = b) AS y USING (case_id, repeat, name, dimensions, nth)
+    JOIN both_ran USING (case_id, repeat)
+), whole_cases AS (
+    SELECT case_id, repeat, '(case)' AS name, MAP {} AS dimensions, 1 AS nth,
+        case_a AS status_a, case_b AS status_b, reason_b AS message
+    FROM both_ran LEFT JOIN paired USING (case_id, repeat)
+    GROUP BY case_id, repeat, case_a, case_b, reason_b
+    HAVING count(paired.name) = 0
+        OR (case_a <> 'passed' AND count(*) FILTER (replace(paired.status_a, 'unreached', 'failed') = case_a) = 0)
+        OR (case_b <> 'passed' AND count(*) FILTER (replace(paired.status_b, 'unreached', 'failed') = case_b) = 0)
+        -- It went from passing to failing by other verdicts than before, and not by added ones alone.
+        OR (case_a = 'passed' AND case_b = 'failed'
+            AND count(*) FILTER (paired.status_a = 'passed' AND NOT is_pass(paired.status_b)) = 0
+            AND (count(paired.status_a) = 0 OR count(*) FILTER (paired.status_a = 'passed' AND paired.status_b IS NULL) > 0))
+)
+SELECT
+    case_id, repeat, label_of(name, dimensions) AS verdict, name, dimensions, nth,
+    CASE
+        WHEN status_b IN ('blocked', 'diverged', 'error', 'not_run') THEN 'not_comparable'
+        WHEN status_b IS NULL THEN 'removed'
+        WHEN status_a IN ('blocked', 'diverged', 'error', 'not_run') THEN 'not_comparable'
+        WHEN status_a = 'not_applicable' AND status_b = 'not_applicable' THEN 'unchanged'
+        WHEN status_a IS NULL OR status_a = 'not_applicable' THEN 'added'
+        WHEN status_b = 'not_applicable' THEN 'removed'
+        WHEN status_a = 'passed' THEN if(status_b = 'passed', 'unchanged', 'regressed')
+        ELSE if(status_b = 'passed', 'fixed', 'still_failing')
+    END AS change,
+    status_a, status_b, expected_a, expected_b, actual_a, actual_b,
+    change IN ('unchanged', 'still_failing')
+        AND (expected_a IS DISTINCT FROM expected_b OR actual_a IS DISTINCT FROM actual_b) AS value_changed,
+    message
+FROM (FROM paired UNION ALL BY NAME FROM whole_cases);
+
+-- How many verdicts fall in each class of `change`, by their status in each run.
+CREATE OR REPLACE MACRO diff_counts(a, b) AS TABLE
+SELECT change, status_a, status_b, count(*) AS verdicts, count(*) FILTER (value_changed) AS values_changed
+FROM diff_verdicts(a, b) GROUP BY change, status_a, status_b;
+
+-- One row: both pass rates, and their paired difference, over the verdicts that both runs decided.
+CREATE OR REPLACE MACRO diff_stats(a, b) AS TABLE
+WITH decided_twice AS (
+    SELECT case_id, is_pass(status_a)::INTEGER AS in_a, is_pass(status_b)::INTEGER AS in_b
+    FROM diff_verdicts(a, b) WHERE change IN ('regressed', 'fixed', 'still_failing', 'unchanged') AND in_a IS NOT NULL
+), by_run AS (
+    SELECT unnest(['a', 'b']) AS measure, case_id, unnest([in_a, in_b]) AS value FROM decided_twice
+), moves AS (
+    SELECT '' AS measure, case_id, in_b - in_a AS value FROM decided_twice
+), rates AS (FROM clustered_rates('by_run'))
+SELECT
+    pairs, moved.cases, x.passed AS passed_a, x.rate AS rate_a, x.low AS low_a, x.high AS high_a,
+    y.passed AS passed_b, y.rate AS rate_b, y.low AS low_b, y.high AS high_b,
+    difference, if(moved.low < -1, -1, moved.low) AS low, if(moved.high > 1, 1, moved.high) AS high,
+    cases_up AS cases_better, cases_down AS cases_worse, p_value
+FROM paired_differences('moves') AS moved, rates AS x, rates AS y WHERE x.measure = 'a' AND y.measure = 'b';
+
+-- Each score and artifact of the compared and the shared cases, side by side. The next two macros read it.
+CREATE OR REPLACE MACRO diff_findings(a, b, event_type) AS TABLE
+WITH found AS (
+    SELECT
+        run_id, case_id, repeat, name, coalesce(dimensions, MAP {}) AS dimensions, value, content_hash,
+        row_number() OVER (PARTITION BY run_id, case_id, repeat, name, dimensions ORDER BY position) AS nth
+    FROM events WHERE run_id IN (a, b) AND type = event_type
+)
+SELECT
+    case_id, repeat, name, dimensions, nth,
+    CASE
+        WHEN (x.value, x.content_hash) IS NOT DISTINCT FROM (y.value, y.content_hash) THEN 'unchanged'
+        WHEN status_a NOT IN ('passed', 'failed') OR status_b NOT IN ('passed', 'failed') THEN 'not_comparable'
+        WHEN x.run_id IS NULL THEN 'added' WHEN y.run_id IS NULL THEN 'removed' ELSE 'changed'
+    END AS change,
+    x.value AS value_a, y.value AS value_b, x.content_hash AS hash_a, y.content_hash AS hash_b
+FROM (FROM found WHERE run_id = a) AS x
+FULL JOIN (FROM found WHERE run_id = b) AS y USING (case_id, repeat, name, dimensions, nth)
+LEFT JOIN diff_cases(a, b) USING (case_id, repeat)
+WHERE compared OR starts_with(case_id, 'shared:');
+
+-- Each score in both runs. `change` is changed, unchanged, added, removed or not_comparable.
+CREATE OR REPLACE MACRO diff_scores(a, b) AS TABLE
+SELECT label_of(name, dimensions) AS score, * EXCLUDE (hash_a, hash_b), value_b - value_a AS difference
+FROM diff_findings(a, b, 'ScoreRecorded');
+
+-- Each artifact in both runs, with the same classes of `change`. Its text is in `bodies`.
+CREATE OR REPLACE MACRO diff_artifacts(a, b) AS TABLE
+SELECT label_of(name, dimensions) AS artifact, * EXCLUDE (value_a, value_b) FROM diff_findings(a, b, 'ArtifactProduced');
+
+-- Each score's mean in both runs and its paired difference, over the finite values that both runs have.
+CREATE OR REPLACE MACRO diff_score_stats(a, b) AS TABLE
+WITH scored AS (
+    SELECT score AS measure, case_id, value_a, value_b, change, difference AS value FROM diff_scores(a, b)
+), means AS (
+    SELECT
+        measure, count(*) FILTER (change <> 'unchanged') AS changed,
+        favg(value_a) FILTER (paired) AS mean_a, favg(value_b) FILTER (paired) AS mean_b
+    FROM (SELECT *, isfinite(value) AND change <> 'not_comparable' AS paired FROM scored) GROUP BY measure
+), score_moves AS (FROM scored WHERE change <> 'not_comparable')
+SELECT * RENAME (measure AS score) FROM means LEFT JOIN paired_differences('score_moves') USING (measure);
+
+-- What differs in how the runs were set up: settings, seed, git commit, models, prompt hashes and engine versions.
+CREATE OR REPLACE MACRO diff_setup(a, b) AS TABLE
+WITH started AS (
+    SELECT run_id, data FROM events WHERE run_id IN (a, b) AND seq = 0
+), facts AS (
+    SELECT run_id, 0 AS rank, unnest(['suite', 'git commit', 'seed', 'repeats']) AS what,
+        unnest(data ->> ['$.recipe.suite', '$.origin.git_commit', '$.recipe.seed', '$.recipe.repeat']) AS value
+    FROM started
+    UNION ALL
+    SELECT run_id, 1, 'setting ' || setting.key, setting.value ->> '$'
+    FROM started, json_each(data, '$.recipe.settings') AS setting
+    UNION ALL
+    SELECT run_id, 2, service || unnest([' model', ' dialect', if(starts_with(service, 'prompts/'), '', ' version')]),
+        unnest([model, dialect, version])
+    FROM services WHERE run_id IN (a, b)
+)
+SELECT what, any_value(value) FILTER (run_id = a) AS value_a, any_value(value) FILTER (run_id = b) AS value_b
+FROM facts GROUP BY rank, what HAVING value_a IS DISTINCT FROM value_b ORDER BY rank, what;
+
+-- Each run's calls, tokens and live call time, over the compared and the shared cases.
+CREATE OR REPLACE MACRO diff_costs(a, b) AS TABLE
+SELECT
+    run_id, starts_with(case_id, 'shared:') AS shared, count(*) AS calls, count(*) FILTER (source = 'live') AS live_calls,
+    sum(prompt_tokens)::BIGINT AS prompt_tokens, sum(completion_tokens)::BIGINT AS completion_tokens,
+    sum(duration_ms) / 1000 AS call_seconds
+FROM calls ANTI JOIN (FROM diff_cases(a, b) WHERE NOT compared) USING (case_id, repeat)
+WHERE run_id IN (a, b) GROUP BY run_id, shared;

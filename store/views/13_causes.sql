@@ -1,0 +1,111 @@
+-- For each case whose calls differ, the first call at which the runs part. Calls that both made alike are passed over.
+CREATE OR REPLACE MACRO diff_partings(a, b) AS TABLE
+WITH made AS (
+    SELECT
+        run_id, case_id, repeat, step, position, kind, name AS service, target, prompt,
+        request_hash, response_hash, outcome_hash,
+        row_number() OVER (PARTITION BY run_id, case_id, repeat ORDER BY position) AS place,
+        row_number() OVER (PARTITION BY run_id, case_id, repeat, step, request_hash, outcome_hash ORDER BY position) AS copy
+    FROM events WHERE run_id IN (a, b) AND type IN ('CallFinished', 'CallFailed') AND a <> b
+), unmatched AS (
+    FROM made QUALIFY count(*) OVER (PARTITION BY case_id, repeat, step, request_hash, outcome_hash, copy) = 1
+), numbered AS (
+    SELECT *, row_number() OVER (PARTITION BY run_id, case_id, repeat, step, kind, service ORDER BY place) AS nth
+    FROM unmatched
+)
+SELECT
+    case_id, repeat, step, kind, service, coalesce(y.prompt, x.prompt) AS prompt,
+    CASE
+        WHEN x.run_id IS NULL THEN 'added'
+        WHEN y.run_id IS NULL THEN 'removed'
+        WHEN x.request_hash <> y.request_hash THEN 'request'
+        WHEN x.outcome_hash IS NULL OR y.outcome_hash IS NULL THEN 'unanswered'
+        ELSE 'answer'
+    END AS parting,
+    x.position AS position_a, y.position AS position_b, x.target AS target_a, y.target AS target_b,
+    x.request_hash AS request_a, y.request_hash AS request_b, x.response_hash AS response_a, y.response_hash AS response_b
+FROM (FROM numbered WHERE run_id = a) AS x
+FULL JOIN (FROM numbered WHERE run_id = b) AS y USING (case_id, repeat, step, kind, service, nth)
+QUALIFY row_number() OVER (PARTITION BY case_id, repeat ORDER BY least(x.place, y.place), y.place, x.place) = 1;
+
+-- Why each compared case that differs does so. `cause` is the text to group by, and `category` its class.
+CREATE OR REPLACE MACRO diff_causes(a, b) AS TABLE
+WITH partings AS (
+    FROM diff_partings(a, b)
+), revised AS (
+    SELECT service FROM services WHERE run_id IN (a, b) GROUP BY service HAVING count(DISTINCT version) > 1
+), context AS (
+    SELECT
+        (SELECT coalesce(list(service ORDER BY service), []) FROM revised) AS revised,
+        -- A template that no call names is one that another includes.
+        (SELECT string_agg(service, ', ' ORDER BY service) FROM revised WHERE starts_with(service, 'prompts/')
+            AND service NOT IN (SELECT unnest(split(prompt, ', ')) FROM (
+                SELECT DISTINCT prompt FROM events WHERE run_id = b AND prompt IS NOT NULL))) AS included,
+        (SELECT min(case_id) FROM partings WHERE starts_with(case_id, 'shared:')) AS shared_work
+), asked AS (
+    SELECT hash, any_value(TRY(text::JSON::MAP(VARCHAR, JSON))) AS body FROM bodies
+    WHERE hash IN (SELECT unnest([request_a, request_b]) FROM partings WHERE parting = 'request' AND kind = 'chat')
+    GROUP BY hash
+), examined AS (
+    SELECT partings.*, [
+        field FOR field IN list_distinct(map_keys(x.body) || map_keys(y.body))
+        IF x.body[field]::VARCHAR IS DISTINCT FROM y.body[field]::VARCHAR
+    ] AS fields
+    FROM partings LEFT JOIN asked AS x ON x.hash = request_a LEFT JOIN asked AS y ON y.hash = request_b
+), classed AS (
+    SELECT
+        *,
+        CASE
+            WHEN NOT starts_with(case_id, 'shared:') AND (status_a IS NULL OR status_b IS NULL) THEN 'cases'
+            WHEN 'not_run' IN (status_a, status_b) OR parting = 'unanswered' THEN 'unanswered'
+            WHEN parting = 'request' THEN 'request'
+            WHEN parting IN ('added', 'removed') THEN 'calls'
+            WHEN shared_work IS NOT NULL AND NOT starts_with(case_id, 'shared:')
+                AND kind IS DISTINCT FROM 'chat' THEN 'shared'
+            WHEN parting = 'answer' THEN 'drift'
+            ELSE 'logic'
+        END AS category,
+        coalesce(
+            nullif(array_to_string(list_sort(list_intersect(split(prompt, ', '), revised)), ', '), ''),
+            if(prompt IS NULL, 'prompt', coalesce(included, 'input to ' || prompt))
+        ) AS wording
+    FROM diff_cases(a, b) FULL JOIN examined USING (case_id, repeat) CROSS JOIN context
+    WHERE (compared AND differs) OR starts_with(case_id, 'shared:')
+)
+SELECT
+    case_id, repeat, category,
+    CASE category
+        WHEN 'cases' THEN if(status_a IS NULL, 'case added', 'case removed')
+        WHEN 'unanswered' THEN if('not_run' IN (status_a, status_b), 'case not run', 'no answer from ' || service)
+        WHEN 'request' THEN coalesce(nullif(array_to_string(list_sort(list_distinct([
+            CASE
+                WHEN field = 'messages' THEN wording
+                WHEN field IN ('response_format', 'structured_outputs', 'grammar', 'json_schema')
+                    OR starts_with(field, 'guided_') THEN 'schema'
+                ELSE field
+            END FOR field IN fields
+        ])), ', '), ''), 'request to ' || service) || ' changed'
+        WHEN 'calls' THEN 'call to ' || service || ' ' || parting
+        WHEN 'shared' THEN shared_work || ' changed'
+        WHEN 'drift' THEN if(list_contains(revised, service), 'new version of ', 'drift in ') || service
+        ELSE 'suite logic changed'
+    END AS cause,
+    step, kind, service, prompt, position_a, position_b, target_a, target_b, request_a, request_b, response_a, response_b
+FROM classed;
+
+-- The causes, with how many cases each changed and how many verdicts it broke and fixed.
+CREATE OR REPLACE MACRO diff_cause_counts(a, b) AS TABLE
+WITH tallies AS (
+    SELECT case_id, repeat, count(*) FILTER (change = 'regressed') AS broke, count(*) FILTER (change = 'fixed') AS mended
+    FROM diff_verdicts(a, b) GROUP BY ALL
+)
+SELECT
+    cause, category, count(DISTINCT case_id) AS cases,
+    coalesce(sum(broke), 0)::BIGINT AS regressed, coalesce(sum(mended), 0)::BIGINT AS fixed,
+    first(
+        {case_id: case_id, repeat: repeat, step: step, kind: kind, target_a: target_a, target_b: target_b,
+         request_a: request_a, request_b: request_b, response_a: response_a, response_b: response_b}
+        ORDER BY broke > 0 DESC, mended > 0 DESC, case_id, repeat
+    ) AS example
+FROM diff_causes(a, b) LEFT JOIN tallies USING (case_id, repeat)
+GROUP BY cause, category ORDER BY regressed DESC, fixed DESC, cases DESC, cause;
