@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from harness.analysis.api import diff, query
+    from harness.analysis.api import Diff, diff, query
     from harness.api import record, replay, resume
     from harness.backend import Backend, BackendError, BackendFailed, BackendRefused
     from harness.context import Context
@@ -35,6 +35,7 @@ __all__ = [
     "BackendRefused",
     "Blocked",
     "Context",
+    "Diff",
     "Diverged",
     "Endpoint",
     "ExecResult",
@@ -66,7 +67,7 @@ __all__ = [
 _HOMES = {
     "errors": "Blocked Diverged Exhausted FunctionFailed HarnessError InputError InvalidReply Refused Rejected",
     "api": "record replay resume",
-    "analysis.api": "diff query",
+    "analysis.api": "Diff diff query",
     "backend": "Backend BackendError BackendFailed BackendRefused",
     "context": "Context",
     "effects.endpoint": "Endpoint",

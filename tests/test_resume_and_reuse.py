@@ -77,7 +77,9 @@ def test_reuse_pays_only_for_what_changed_and_leaves_other_lines_alone(project, 
 def test_reuse_needs_no_server_when_nothing_changed_but_never_serves_another_model(project, server):
     first = project.run("record", "echo.py")
     server.stop()
+    before = project.read(CASSETTE)
     assert project.run("record", "echo.py", "--reuse")["digest"] == first["digest"]
+    assert project.read(CASSETTE) == before
     assert project.run("record", "echo.py", "--reuse", "--model", "other", expect=3)["recorded_calls"] == 0
 
 

@@ -32,7 +32,7 @@ from harness.status import worst
 
 
 def import_cassette(
-    cassette: Cassette, store: Path, *, label: str | None = None, backdate: bool = False
+    cassette: Cassette, store: Path, *, label: str | None = None, backdate: bool = False, ask_the_log: bool = True
 ) -> tuple[str, bool]:
     """Returns the run's id, and whether it is new to the log. It keeps its recorded id where that is free.
 
@@ -42,7 +42,7 @@ def import_cassette(
     run_id = new_run_id()
     # A log that is held cannot be asked, and a second copy does no harm.
     with contextlib.suppress(LogError):
-        copies = _copies(store, origin.run_id)
+        copies = _copies(store, origin.run_id) if ask_the_log else {}
         if origin.run_id not in copies:
             run_id = origin.run_id
         elif label is None:

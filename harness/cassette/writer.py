@@ -55,9 +55,13 @@ class CassetteWriter:
         self._digests.append(case.digest)
         self._statuses.add(case.status)
 
+    def completed(self, header: Header) -> Header:
+        """With the status and digest of the cases."""
+        return header.model_copy(update={"status": worst(self._statuses), "digest": run_digest(self._digests)})
+
     def save(self, header: Header) -> Header:
-        """Returns the header as written, with the status and digest of the cases."""
-        header = header.model_copy(update={"status": worst(self._statuses), "digest": run_digest(self._digests)})
+        """Returns the header as written."""
+        header = self.completed(header)
         first, *others = self._split()
         # Parts are named for what they hold and the first file goes last, so a kill leaves the old cassette whole.
         edition = text_hash(header.digest, header.origin.run_id)[:8]

@@ -66,7 +66,12 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
 
     main = asyncio.current_task()
     assert main is not None
-    stops.append(functools.partial(main.get_loop().call_soon_threadsafe, main.cancel))
+
+    def stop() -> None:
+        run.stopping = True
+        main.cancel()
+
+    stops.append(functools.partial(main.get_loop().call_soon_threadsafe, stop))
     try:
         async with run:
             workers = [asyncio.create_task(work()) for _ in range(min(plan.live.concurrency, run.result.total))]
@@ -74,6 +79,7 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
                 await asyncio.gather(*workers)
             finally:
                 stops[:] = [lambda: None]
+                run.stopping = True
                 for worker in workers:
                     worker.cancel()
                 await asyncio.gather(*workers, return_exceptions=True)

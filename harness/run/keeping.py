@@ -1,5 +1,6 @@
 """Decides whether a recording replaces its cassette, and sees that nothing is lost if it does."""
 
+from collections.abc import Container
 from pathlib import Path
 
 from harness.cassette.format import Header
@@ -26,15 +27,22 @@ def keep_recording(plan: Plan, writer: CassetteWriter, header: Header, result: R
                 return
             if plan.recipe.only:
                 header = _with_other_cases(old, writer, header)
-            set_aside(old, plan.store)
+            if plan.policy.reuse and not result.calls["live"] and _says_the_same(old.header, writer.completed(header)):
+                return
+            set_aside(old, plan.store, plan.logged_runs)
     writer.save(header)
     result.cassette_written = True
 
 
-def set_aside(old: Cassette, store: Path) -> None:
+def set_aside(old: Cassette, store: Path, logged_runs: Container[str] | None = None) -> None:
     """A run that is replaced stays in the log, even if it was recorded on another machine."""
-    if old.calls:
-        import_cassette(old, store, backdate=True)
+    if old.calls and old.header.origin.run_id not in (logged_runs or ()):
+        import_cassette(old, store, backdate=True, ask_the_log=logged_runs is None)
+
+
+def _says_the_same(old: Header, new: Header) -> bool:
+    """Then the file is left alone, and git shows no change."""
+    return (old.digest, old.recipe, old.services) == (new.digest, new.recipe, new.services)
 
 
 def _is_superseded(old: Cassette, plan: Plan) -> bool:
@@ -45,7 +53,8 @@ def _is_superseded(old: Cassette, plan: Plan) -> bool:
 
 
 def _with_other_cases(old: Cassette, writer: CassetteWriter, header: Header) -> Header:
-    others = [key for key in old if key[0] not in header.recipe.only and key not in writer]
+    taken = set(header.recipe.only)
+    others = [key for key in old if key[0] not in taken and key not in writer]
     for key in others:
         writer.add(old.lines(key))
     services = dict(header.services)

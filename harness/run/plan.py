@@ -3,7 +3,7 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
@@ -65,6 +65,8 @@ class Plan:
     """The run takes some of the cassette's cases, and leaves the rest as they are."""
     fold: bool = True
     """Off where many runs follow each other, and one fold at the end serves them all."""
+    logged_runs: Container[str] | None = None
+    """The ids in the log, if known already, which spares each of many runs from asking it."""
     folders: list[Path] = field(default_factory=list)
     """Where prompts/ and schemas/ are looked for."""
     resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import functools
 import subprocess
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Self
 
 from harness.cassette.format import CaseKey, Header, case_lines
@@ -43,6 +45,8 @@ class Run:
         self.plan = plan
         self.settings = plan.suite.settings_from(plan.recipe.settings)
         self.result = RunResult(new_run_id(), plan.mode, plan.recipe, plan.store, plan.cassette_path, total)
+        self.stopping = False
+        """Set before cancelling the tasks that run cases, so that those cases stay unfinished."""
         self._on_case = on_case
         self._library = Library(plan.folders)
         self._services: dict[tuple[type, str], Any] = {(Tool, tool.name): tool for tool in plan.suite.tools}
@@ -85,6 +89,7 @@ class Run:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, HarnessError):
             self.result.status = "error"
+        self.stopping = True
         await self._resources.aclose()
 
     def open_case(self, case_id: str, repeat: int = 0) -> tuple[Context, Caller]:
@@ -112,8 +117,8 @@ class Run:
         except BaseException as error:
             raised = error
         try:
-            # Checked apart from `raised`: a case may have swallowed its cancellation, or raised one of its own.
-            if (task := asyncio.current_task()) and task.cancelling():
+            # Not read from `raised`: a case may have swallowed its cancellation, or raised one of its own.
+            if self.stopping:
                 raise asyncio.CancelledError
             return await self.close_case(ctx, caller, raised, began)
         except asyncio.CancelledError:
@@ -179,7 +184,7 @@ class Run:
             run_id=self.result.run_id,
             mode=plan.mode,
             started_at=datetime.now(UTC).replace(tzinfo=None),
-            git_commit=_git_commit(),
+            git_commit=(_git_commit if plan.fold else _git_commit_once)(Path.cwd()),
             label=plan.label,
             resumes=plan.resumes,
         )
@@ -233,10 +238,13 @@ def _secrets(plan: Plan) -> Secrets:
     return secrets
 
 
-def _git_commit() -> str | None:
+def _git_commit(folder: Path) -> str | None:
     try:
-        command = ["git", "rev-parse", "--short=12", "HEAD"]
+        command = ["git", "-C", str(folder), "rev-parse", "--short=12", "HEAD"]
         answer = subprocess.run(command, capture_output=True, text=True, timeout=5, env=Secrets().child_environment())
     except (OSError, subprocess.TimeoutExpired):
         return None
     return answer.stdout.strip() if answer.returncode == 0 else None
+
+
+_git_commit_once = functools.cache(_git_commit)
