@@ -1,7 +1,9 @@
 """Bring values as typed to the form that a model's annotations ask for. Pydantic then judges them."""
 
 import json
+import math
 from collections import abc
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache
@@ -118,11 +120,11 @@ def _convert(value: Any, shape: Shape, keys: Keys, is_cell: bool = False) -> Any
         if shape.models or shape.scalars or not shape.items:
             return plain(value)
     elif shape.scalars or shape.choices or not shape.items:
-        return _scalar(value, shape)
+        return _scalar(value, shape, keys)
     return [_convert(value, shape.items, (*keys, 0))]
 
 
-def _scalar(value: Any, shape: Shape) -> Any:
+def _scalar(value: Any, shape: Shape, keys: Keys) -> Any:
     bare = value.value if type(value) is Spelled else value
     if type(bare) in shape.scalars or Any in shape.scalars or (type(bare) is int and float in shape.scalars):
         return bare
@@ -133,6 +135,10 @@ def _scalar(value: Any, shape: Shape) -> Any:
         matches = [choice for choice in shape.choices if normal(as_typed(choice)) == normal(text.strip())]
         if len(matches) == 1:
             return matches[0]
+    if float in shape.scalars:
+        with suppress(ValueError):
+            if not math.isfinite(float(text)):
+                raise Unconvertible(keys, f"{shown(text)} is not a finite number.")
     return bare.strip() if isinstance(bare, str) else bare
 
 

@@ -13,6 +13,7 @@ from harness.tables.values import shown
 
 HEADER_SEARCH_LINES = 50
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\s*', re.IGNORECASE)
+_UNCLOSED_QUOTE = 'a cell opens with a quote but does not end with one. Quote the whole cell and write " in it as "".'
 
 
 class Header(NamedTuple):
@@ -58,19 +59,25 @@ def read_delimited(source: Source, names: Names) -> Iterator[tuple[dict[str, Any
 
 def _records(source: Source, lines: Iterable[str], header: Header) -> Iterator[tuple[list[str], int]]:
     """Rows that are not blank, each with the line it starts on."""
-    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=header.spaced, strict=True)
-    line = header.line
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield cells, line
-            line = header.line + reader.line_num
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise source.error(line, f"a cell is longer than {MAX_LINE_CHARACTERS:,} characters.") from error
-        raise source.error(
-            line, 'a cell opens with a quote but does not end with one. Quote the whole cell and write " in it as "".'
-        ) from error
+    text, line = "", header.line
+    reader = csv.reader(
+        (text := each for each in lines), delimiter=header.separator, skipinitialspace=header.spaced, strict=True
+    )
+    while True:
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise source.error(line, f"a cell is longer than {MAX_LINE_CHARACTERS:,} characters.") from error
+            if header.separator != "\t" or header.line + reader.line_num > line + 1:
+                raise source.error(line, _UNCLOSED_QUOTE) from error
+            # Many programs write TSV with no quoting at all, so a quote that encloses no cell is text.
+            cells = text.removesuffix("\n").split("\t")
+        if any(map(str.strip, cells)):
+            yield cells, line
+        line = header.line + reader.line_num
 
 
 def _fit(source: Source, line: int, cells: list[str], named: list[int]) -> list[str]:
@@ -108,8 +115,8 @@ def _find_header(source: Source, head: list[str], names: Names) -> Header | None
     def evidence(rows: list[Header]) -> tuple[int, int]:
         header = _below_titles(rows)
         alike = sum(len(row.cells) == len(header.cells) for row in rows)
-        # A single column is judged by its first line: separators further down may be part of the text.
-        plausible = header.width > 1 and (header is rows[0] or alike > 1)
+        # Under a lone cell, "one, two" is more likely a single column's text than a header below a title.
+        plausible = header.width > 1 and (header is rows[0] or (alike > 1 and not header.spaced))
         return (alike, header.width) if plausible else (0, 0)
 
     best = max(tables, key=evidence)

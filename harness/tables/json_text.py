@@ -72,7 +72,11 @@ def _check_depth(value: Any) -> None:
 
 
 def _syntax(error: json.JSONDecodeError) -> str:
-    return f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}."
+    rest = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+    cause = f"{error.msg.removesuffix(' at')}, found {shown(rest) if rest else 'the end of the line'}"
+    if rest.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(","):
+        cause = f"remove the comma before {rest[0]}"
+    return f"not valid JSON at column {error.colno}: {cause}."
 
 
 def read_json_lines(source: Source) -> Iterator[tuple[Any, int]]:

@@ -52,7 +52,7 @@ def _parse(source: Source, names: Names) -> Iterator[tuple[Any, int]]:
     if source.suffix in DELIMITED:
         return read_delimited(source, names)
     if source.suffix in TREES:
-        return rows_in(source, read_trees(source), names)
+        return rows_in(source, list(read_trees(source)), names)
     if source.suffix == ".parquet":
         return read_parquet(source)
     raise source.error(None, "unknown kind of file. Save it as .jsonl, .json, .yaml, .csv, .tsv or .parquet.")

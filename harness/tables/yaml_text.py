@@ -153,6 +153,8 @@ def read_yaml(source: Source) -> Iterator[Tree]:
         yield from _Builder(source, yaml.parse(text, Loader=yaml.CSafeLoader)).documents()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
+        if "nesting depth" in str(error.problem):  # The scanner reads ahead, so it can meet its own limit first.
+            raise source.error(line, TOO_DEEP) from error
         context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         advice = "Indent with spaces, and put quotes around text that holds ': ' or starts with a symbol."
         raise source.error(line, f"not valid YAML: {error.problem}{context}. {advice}") from error
