@@ -33,7 +33,13 @@ Share = Callable[[Caller, str, Callable[["Context"], Awaitable[Any]]], Awaitable
 
 class Context:
     def __init__(
-        self, caller: Caller, settings: Any, library: Library, services: dict[tuple[type, str], Any], share: Share
+        self,
+        caller: Caller,
+        settings: Any,
+        library: Library,
+        services: dict[tuple[type, str], Any],
+        share: Share,
+        case: Any = None,
     ) -> None:
         self.case_id = caller.case_id
         self.repeat = caller.repeat
@@ -44,6 +50,7 @@ class Context:
         self._library = library
         self._services = services
         self._share = share
+        self._case = case
         self._planned: dict[tuple[str, frozenset[tuple[str, str]]], VerdictRecorded] = {}
 
     @property

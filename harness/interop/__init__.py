@@ -1,0 +1,1 @@
+"""Code and cassettes that were not written for this tool."""

@@ -1,0 +1,79 @@
+"""Which case the running code belongs to, in any task or thread."""
+
+import concurrent.futures
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from harness.effects import place
+from harness.effects.caller import Caller
+
+if TYPE_CHECKING:
+    from harness.interop.watch import Watch
+
+
+class OpenCase:
+    __slots__ = ("caller", "calls_aside", "has_clients", "watch")
+
+    def __init__(self, caller: Caller, watch: "Watch") -> None:
+        self.caller = caller
+        self.watch = watch
+        self.has_clients = False
+        """Its threads may make calls."""
+        self.calls_aside: set[concurrent.futures.Future[Any]] = set()
+        """Those in flight."""
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Makes this the current case in a thread that did not inherit it, such as a sync test's."""
+        with contextlib.ExitStack() as stack:
+            if current.get() is not self:
+                stack.enter_context(holding(current, self))
+                stack.enter_context(holding(place.branch, self.caller.trunk))
+            yield
+
+    def wait_for_this_task(self) -> None:
+        """Keeps the case open until the running task ends, as a call made on the run's loop does."""
+        if self.watch.is_on_loop() and not self.caller.closed:
+            self.caller.enlist()
+
+
+current: contextvars.ContextVar[OpenCase | None] = contextvars.ContextVar("case", default=None)
+"""Set with no `place.branch`, it means code that no replay runs, such as our own live transport."""
+
+
+@contextlib.contextmanager
+def holding(variable: contextvars.ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@functools.cache
+def follow_cases_into_pools() -> None:
+    """Work that a case gives to a thread pool stays that case's, whichever case started the thread."""
+    submit: Any = concurrent.futures.ThreadPoolExecutor.submit
+
+    @functools.wraps(submit)
+    def submit_in_case(pool: object, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if (case := current.get()) is None:
+            return submit(pool, function, *args, **kwargs)
+        context, branch = contextvars.copy_context(), place.branch.get()
+        if branch is not None and case.has_clients:
+            case.wait_for_this_task()
+            if not _brings_its_context(function):
+                context.run(place.branch.set, branch.spawn())
+        # A thread that the pool starts now will serve others too.
+        with holding(current, None):
+            return submit(pool, context.run, function, *args, **kwargs)
+
+    concurrent.futures.ThreadPoolExecutor.submit = submit_in_case  # type: ignore[method-assign, assignment]
+
+
+def _brings_its_context(function: object) -> bool:
+    """As `asyncio.to_thread` does. Libraries use it on a first call only, so it must not count as a branch."""
+    return isinstance(getattr(getattr(function, "func", None), "__self__", None), contextvars.Context)
