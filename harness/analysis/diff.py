@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.errors import HarnessError
 from harness.log.reading import Log, Rows
@@ -12,24 +12,33 @@ Row = dict[str, Any]
 
 CHANGES = ("regressed", "fixed", "still_failing", "unchanged", "added", "removed", "not_comparable")
 
-_GRAVEST_FIRST = "['regressed', 'not_comparable', 'fixed', 'added', 'removed', 'still_failing', 'unchanged']"
+_GRAVEST_FIRST = """list_position(
+    ['regressed', 'not_comparable', 'fixed', 'added', 'removed', 'still_failing', 'unchanged'], change
+)"""
 _CELL = "case_id, repeat, name, dimensions, nth"
 
+
+class Table(NamedTuple):
+    source: str
+    """Over the runs $a and $b."""
+    order: str
+
+
 TABLES = {
-    "verdicts": f"""
-        SELECT verdicts.*, cause FROM diff_verdicts($a, $b) AS verdicts
-        LEFT JOIN diff_causes($a, $b) USING (case_id, repeat)
-        ORDER BY list_position({_GRAVEST_FIRST}, change), {_CELL}""",
-    "causes": "FROM diff_cause_counts($a, $b)",
-    "cases": "FROM diff_causes($a, $b) ORDER BY case_id, repeat",
-    "stats": "FROM diff_stats($a, $b)",
-    "scores": f"FROM diff_scores($a, $b) WHERE change <> 'unchanged' ORDER BY abs(difference) DESC, {_CELL}",
-    "score-stats": "FROM diff_score_stats($a, $b) ORDER BY p_value, changed DESC, score",
-    "artifacts": f"FROM diff_artifacts($a, $b) WHERE change <> 'unchanged' ORDER BY change <> 'changed', {_CELL}",
-    "setup": "FROM diff_setup($a, $b)",
-    "costs": "FROM diff_costs($a, $b) ORDER BY shared, run_id = $b",
+    "verdicts": Table(
+        "diff_verdicts($a, $b) LEFT JOIN (SELECT case_id, repeat, cause FROM diff_causes($a, $b)) USING (case_id, repeat)",
+        f"{_GRAVEST_FIRST}, {_CELL}",
+    ),
+    "causes": Table("diff_cause_counts($a, $b)", "regressed DESC, fixed DESC, cases DESC, cause"),
+    "cases": Table("diff_causes($a, $b)", "case_id, repeat"),
+    "stats": Table("diff_stats($a, $b)", "pairs"),
+    "scores": Table("(FROM diff_scores($a, $b) WHERE change <> 'unchanged')", f"abs(difference) DESC, {_CELL}"),
+    "score-stats": Table("diff_score_stats($a, $b)", "p_value, changed DESC, score"),
+    "artifacts": Table("(FROM diff_artifacts($a, $b) WHERE change <> 'unchanged')", f"change <> 'changed', {_CELL}"),
+    "setup": Table("diff_setup($a, $b)", "what"),
+    "costs": Table("diff_costs($a, $b)", "shared, run_id = $b"),
 }
-"""The parts of a diff, as SQL over the runs $a and $b."""
+"""The parts of a diff."""
 
 
 @dataclass(frozen=True)
@@ -89,4 +98,5 @@ def tally(log: Log, a: str, b: str) -> Tally:
 
 
 def table(log: Log, a: str, b: str, name: str) -> Rows:
-    return log.select(TABLES[name], {"a": a, "b": b})
+    source, order = TABLES[name]
+    return log.select(f"FROM {source} ORDER BY {order}", {"a": a, "b": b})

@@ -49,12 +49,14 @@ def read_matrix(
     summed = log.select(
         """
         SELECT run_id, column_key, status, passed, applicable, undecided FROM matrix(?, []::VARCHAR[], ?)
-        ORDER BY column_key[1] = '(case)', min(place) OVER (PARTITION BY column_key), column_key
+        ORDER BY list_contains(column_key, '(case)'), min(place) OVER (PARTITION BY column_key), column_key
         """,
         [list(run_ids), list(across)],
     )
     totals = {(run_id, tuple(column)): Cell(*cell) for run_id, column, *cell in summed.rows}
-    rows = sorted({row for _, row, _ in cells}, key=lambda row: [natural(value or "") for value in row])
+    rows = sorted(
+        {row for _, row, _ in cells}, key=lambda row: ("(case)" in row, [natural(value or "") for value in row])
+    )
     return Matrix(rows, list(dict.fromkeys(column for _, column in totals)), cells, totals)
 
 

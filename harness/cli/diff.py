@@ -1,23 +1,81 @@
+import re
 from pathlib import Path
 
 import click
 
-from harness.analysis.diff import TABLES, table, tally
+from harness.analysis.diff import TABLES, Tally, table, tally
+from harness.analysis.sections import Section, Sections
+from harness.analysis.wording import counts_line, scope_lines, stats_lines
 from harness.cassette.sources import open_runs
 from harness.cli import options
-from harness.cli.printing import print_rows, run_heading, say
+from harness.cli.printing import FOR_PEOPLE, print_rows, run_heading, say
+from harness.log.reading import Log
+from harness.render.rows import COLOURS
+from harness.render.text import for_markdown, for_terminal
+
+_ROWS = 10
 
 
 @click.command()
-@click.argument("a")
-@click.argument("b")
-@click.option("--table", "part", type=click.Choice(list(TABLES)), default="verdicts")
+@click.argument("a", default="latest~1")
+@click.argument("b", default="latest")
+@click.option("--all", "everything", is_flag=True, help=f"List every change, not the first {_ROWS}, and the summaries.")
+@click.option(
+    "--table", "part", type=click.Choice(list(TABLES)), help="Print this table alone.  [json and csv: verdicts]"
+)
 @options.store
 @options.output_format
-def diff(a: str, b: str, part: str, store: Path, format: str) -> None:
-    """Compare run B with the baseline A."""
+def diff(a: str, b: str, everything: bool, part: str | None, store: Path, format: str) -> None:
+    """Compare run B with the baseline A: what changed, why, and whether it is noise.
+
+    B is the latest run unless you name it, and A the one before. Either may be a cassette.
+
+    Exits 1 on a regression. If it finds none but could not compare everything, it exits 3, or 2 or 4 where B's
+    cases errored or diverged.
+    """
     with open_runs(store, [a, b]) as (log, [a, b]):
-        say(f"{run_heading(log, a)}\n{run_heading(log, b)}", format)
-        outcome = tally(log, a, b)
-        print_rows(table(log, a, b, part), format)
+        outcome = print_diff(log, a, b, format, everything=everything, part=part)
     raise click.exceptions.Exit(outcome.exit_code)
+
+
+def print_diff(log: Log, a: str, b: str, format: str, *, everything: bool = False, part: str | None = None) -> Tally:
+    outcome = tally(log, a, b)
+    runs = [f"{letter}  {run_heading(log, run)}".replace("\n", "\n   ") for letter, run in (("A", a), ("B", b))]
+    findings = scope_lines(outcome)
+    if part or format not in FOR_PEOPLE:
+        for line in (*runs, counts_line(outcome), *findings):
+            say(line, format)
+        print_rows(table(log, a, b, part or "verdicts"), format)
+        return outcome
+    findings += [line for stats in table(log, a, b, "stats").dicts() for line in stats_lines(stats)]
+    headline, _, counts = counts_line(outcome).partition(": ")
+    if format == "markdown":
+        click.echo(f"## {headline}\n")
+        click.echo("\n".join(f"- {for_markdown(line)}" for line in (counts, *findings, *runs)))
+    else:
+        say("\n".join(runs) + "\n")
+        click.echo(f"{click.style(headline, fg=COLOURS[outcome.status], bold=True)}: {counts}")
+        for line in findings:
+            say(line)
+    for section in Sections(log, a, b, None if everything else _ROWS):
+        _print_section(section, format)
+    return outcome
+
+
+def _print_section(section: Section, format: str) -> None:
+    markdown = format == "markdown"
+    click.echo()
+    if section.title:
+        title = section.title
+        click.echo(f"### {for_markdown(title)}\n" if markdown else click.style(for_terminal(title), bold=True))
+    if section.rows:
+        print_rows(section.rows, format)
+    patch = [for_terminal(line) for line in section.patch]
+    if patch and markdown:
+        fence = "`" * max([3, *(len(ticks) + 1 for line in patch for ticks in re.findall("`+", line))])
+        click.echo("\n".join([f"{fence}diff", *patch, fence]))
+    elif patch:
+        for line in patch:
+            click.secho(f"  {line}", fg={"-": "red", "+": "green", "@": "cyan"}.get(line[0]))
+    if section.note:
+        click.echo(f"\n{for_markdown(section.note)}" if markdown else for_terminal(section.note))

@@ -1,21 +1,89 @@
+import shutil
 from pathlib import Path
+from string import ascii_uppercase
 
 import click
 
-from harness.analysis.grid import columns_of, plain_rows
-from harness.analysis.matrix import read_matrix
+from harness.analysis.grid import Grid
+from harness.analysis.matrix import AXES, read_matrix
+from harness.analysis.wording import counted, rate_text
 from harness.cassette.sources import open_runs
 from harness.cli import options
-from harness.cli.printing import print_rows, run_heading, say
+from harness.cli.printing import FOR_PEOPLE, print_rows, run_heading, say
+from harness.log.reading import Log
+from harness.render.rows import SYMBOLS
+
+_ROWS = 50
+_COLUMNS = 24
+
+
+def _axes(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    axes = (axis.strip() for value in values for axis in value.split(","))
+    return list(dict.fromkeys("case" if axis == "case_id" else axis for axis in axes))
 
 
 @click.command()
-@click.argument("run", default="latest")
+@click.argument("runs", nargs=-1, metavar="[RUN]...")
+@click.option("--rows", "down", multiple=True, default=["case"], callback=_axes, metavar="AXES", show_default=True)
+@click.option(
+    "--columns",
+    "across",
+    multiple=True,
+    default=["verdict"],
+    callback=_axes,
+    metavar="AXES",
+    show_default=True,
+    help=f"Axes are separated by commas: any dimension of the verdicts, or {', '.join(AXES)}.",
+)
+@click.option("--all", "everything", is_flag=True, help=f"Show more than {_ROWS} rows and {_COLUMNS} columns.")
 @options.store
 @options.output_format
-def matrix(run: str, store: Path, format: str) -> None:
-    """Show verdicts as a matrix."""
-    with open_runs(store, [run]) as (log, [run_id]):
-        say(run_heading(log, run_id), format)
-        grid = read_matrix(log, [run_id])
-    print_rows(plain_rows(grid, columns_of(grid, {run_id: "A"}, ["verdict"]), ["case"]), format)
+def matrix(
+    runs: tuple[str, ...], down: list[str], across: list[str], everything: bool, store: Path, format: str
+) -> None:
+    """Show the verdicts of a run, by default the latest, as a matrix. Several runs stand side by side."""
+    if len(runs) > len(ascii_uppercase):
+        raise click.UsageError(f"At most {len(ascii_uppercase)} runs fit side by side.")
+    with open_runs(store, runs or ["latest"]) as (log, run_ids):
+        lettered = list(zip(ascii_uppercase, run_ids, strict=False))
+        whole = Grid.of(read_matrix(log, run_ids, down, across), lettered, down, across)
+        for letter, run_id in lettered:
+            heading = run_heading(log, run_id)
+            say(f"{letter}  {heading}".replace("\n", "\n   ") if len(runs) > 1 else heading, format)
+        if format not in FOR_PEOPLE:
+            print_rows(whole.in_words(), format)
+            return
+        if not whole.rows:
+            say("No case has finished.", format)
+            return
+        _print_grid(whole, whole if everything else whole.cut(_ROWS, _COLUMNS), format)
+        for letter, run_id in lettered:
+            _print_rates(log, run_id, f"{letter}  " * (len(runs) > 1), format)
+
+
+def _print_grid(whole: Grid, grid: Grid, format: str) -> None:
+    if format == "table":
+        click.echo(f"\n{grid.for_terminal(shutil.get_terminal_size((120, 0)).columns)}\n")
+    else:
+        print_rows(grid.in_symbols(), format)
+        click.echo()
+    say("  ".join(f"{SYMBOLS[status]} {status.replace('_', ' ')}" for status in grid.statuses()), format)
+    hidden = {"row": len(whole.rows) - len(grid.rows), "column": len(whole.columns) - len(grid.columns)}
+    if left_out := " and ".join(counted(count, noun) for noun, count in hidden.items() if count):
+        say(
+            f"Left out, passing ones first: {left_out}. The totals count every row, and --all shows everything.", format
+        )
+
+
+def _print_rates(log: Log, run_id: str, prefix: str, format: str) -> None:
+    for rate in log.select("FROM pass_rates([?])", [run_id]).dicts():
+        interval = rate_text(rate["rate"], rate["low"], rate["high"])
+        say(f"{prefix}{rate['passed']:,} of {counted(rate['decided'], 'decided verdict')} passed: {interval}", format)
+    if log.info(run_id).recipe.repeat == 1:
+        return
+    chances = log.select("FROM pass_at_k(?)", [run_id]).dicts()
+    [(flaky,)] = log.select("SELECT count(*) FILTER (flaky) FROM stability(?)", [run_id]).rows
+    figures = [f"pass@1 {row['pass_at_k']:.1%}" for row in chances[:1]]
+    figures += ["pass@{k} {pass_at_k:.1%}, pass^{k} {pass_hat_k:.1%}".format(**row) for row in chances[1:][-1:]]
+    listing = f" (`harness sql --query flaky --run {run_id}` lists them)" * bool(flaky)
+    say(f"{prefix}{', '.join(figures)}; {counted(flaky, 'flaky verdict')}{listing}", format)

@@ -1,5 +1,6 @@
 """Read-only access to the log."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,12 +26,17 @@ class Rows(NamedTuple):
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
+def column_names(result: Connection) -> list[str]:
+    return [column[0] for column in result.description]
+
+
 class Log:
     """An open log. It keeps runs from folding their journals, so close it soon."""
 
     def __init__(self, connection: Connection, name: str) -> None:
         self.connection = connection
         self.name = name
+        self._variables: list[str] = []
 
     @staticmethod
     def exists(store: Path) -> bool:
@@ -63,26 +69,36 @@ class Log:
     def select(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> Rows:
         """Runs our own SQL."""
         result = self.connection.execute(sql, parameters)
-        return Rows([column[0] for column in result.description], result.fetchall())
+        return Rows(column_names(result), result.fetchall())
 
     def stream(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> Iterator[dict[str, Any]]:
         """As `select`, a row at a time."""
         with self.connection.cursor() as cursor:
-            columns = [column[0] for column in cursor.execute(sql, parameters).description]
+            columns = column_names(cursor.execute(sql, parameters))
             while batch := cursor.fetchmany(1024):
                 yield from (dict(zip(columns, row, strict=True)) for row in batch)
 
-    def query(self, sql: str, **variables: object) -> Rows:
+    def query(self, sql: str, /, **variables: object) -> Rows:
         """Runs anyone's SQL: one SELECT that can write nothing and read no file. It sees `getvariable(name)`."""
+        with self.confined(variables):
+            return self.select("FROM query(?)", [sql])
+
+    @contextlib.contextmanager
+    def confined(self, variables: Mapping[str, object], *, writable: Path | None = None) -> Iterator[Connection]:
+        """For running anyone's SQL through `query(?)`. From here on, this log can touch no file but `writable`."""
         try:
+            if writable:
+                self.connection.execute("SET allowed_paths = ?", [[str(writable)]])
             # A read-only connection still allows COPY over the log itself; query() allows only a SELECT.
             self.connection.execute("SET enable_external_access = false")
-            for name, value in variables.items():
-                self.connection.execute(f'SET VARIABLE "{name}" = ?', [value])
-            return self.select("FROM query(?)", [sql])
+            for name in {*self._variables, *variables}:
+                quoted = name.replace('"', '""')
+                self.connection.execute(f'SET VARIABLE "{quoted}" = ?', [variables.get(name)])
+            self._variables = list(variables)
+            yield self.connection
         except duckdb.Error as error:
-            cause = str(error).partition("\n\nLINE 1: FROM query")[0]
-            if "single SELECT" in cause:
+            cause = re.split(r"\n\nLINE 1: (?:COPY \()?FROM query", str(error))[0]
+            if "single SELECT" in cause or "PIVOT statements without explicit IN" in cause:
                 cause = "only one SELECT is allowed, since the log is read-only. Give a PIVOT its IN (...) list."
             raise HarnessError(f"The query failed: {cause}") from error
 

@@ -4,12 +4,14 @@ import csv
 import io
 import json
 import math
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness.render.text import cell_text, for_markdown, for_spreadsheet, for_terminal
+from harness.render.text import cell_text, for_markdown, for_spreadsheet, for_terminal, on_one_line, shortened
 
 if TYPE_CHECKING:
     from harness.log.reading import Rows
@@ -47,7 +49,7 @@ def render_rows(rows: "Rows", format: str) -> str:
     if format == "json":
         return "[" + ",\n ".join(json_text(row) for row in rows.dicts()) + "]"
     if format == "csv":
-        return _csv(rows)
+        return for_terminal(csv_text([rows.columns, *rows.rows])).removesuffix("\n")
     if format == "markdown":
         body = ([for_markdown(_shown(value)) for value in row] for row in rows.rows)
         lines = [list(map(for_markdown, rows.columns)), ["---"] * len(rows.columns), *body]
@@ -75,12 +77,15 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else str(value)
 
 
-def _csv(rows: "Rows") -> str:
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    """A line for each row, in which no cell is a formula."""
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for row in (rows.columns, *rows.rows):
-        writer.writerow([for_terminal(for_spreadsheet(cell_text(value))) for value in row])
-    return text.getvalue().removesuffix("\n")
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _csv_cell(value: object) -> str:
+    return for_spreadsheet(str(value) if isinstance(value, datetime) else cell_text(value))
 
 
 def _shown(value: object) -> str:
@@ -90,10 +95,7 @@ def _shown(value: object) -> str:
 
 
 def _table_cell(value: object, *, cut: bool) -> str:
-    text = _shown(value)
-    if cut and len(text) > _WIDEST_CELL:
-        text = text[: _WIDEST_CELL - 1] + "…"
-    return text if text.isprintable() else for_terminal(text).replace("\n", "\\n").replace("\t", "\\t")
+    return on_one_line(shortened(_shown(value), _WIDEST_CELL) if cut else _shown(value))
 
 
 def _width(text: str) -> int:

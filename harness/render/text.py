@@ -6,6 +6,8 @@ from datetime import datetime
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
+_LINKED = re.compile(r"@|#(?=\d)|:(?=//)|\bwww(?=\.)", re.IGNORECASE)
+_BLOCK_MARK = re.compile(r"^( *(?:\d+(?=[.)] ))?)(#(?=#* )|[-+](?= |--)|(?<=\d)[.)])")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?%?")
 
 
@@ -14,10 +16,19 @@ def for_terminal(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def on_one_line(text: str) -> str:
+    return text if text.isprintable() else for_terminal(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
 def for_markdown(text: str) -> str:
     escaped = _MARKDOWN.sub(r"\\\g<0>", for_terminal(text)).replace("\n", "<br>")
-    # A word joiner keeps @name from notifying someone in a pull request.
-    return escaped.replace("@", "@&#8288;")
+    # A word joiner keeps a pull request from notifying @name, or making a link of #12 or an address.
+    joined = _LINKED.sub(r"\g<0>&#8288;", escaped)
+    return _BLOCK_MARK.sub(r"\1\\\2", joined)
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def for_spreadsheet(text: str) -> str:

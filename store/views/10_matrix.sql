@@ -34,7 +34,7 @@ WITH placed AS (
             CASE axis WHEN 'case' THEN case_id WHEN 'verdict' THEN verdict ELSE coalesce(dimensions[axis], CASE axis
                 WHEN 'name' THEN name WHEN 'repeat' THEN repeat::VARCHAR WHEN 'step' THEN step
                 WHEN 'expected' THEN expected WHEN 'actual' THEN actual WHEN 'decided_by' THEN decided_by
-            END) END
+            END, if(name = '(case)', name, NULL)) END
             FOR axis IN down || across
         ] AS keys
     FROM cells(run_ids)
@@ -54,3 +54,18 @@ SELECT
     if(count(*) = 1, any_value(message), NULL) AS message,
     avg(place) AS place
 FROM placed GROUP BY run_id, keys;
+
+-- The cells of every run of a run's suite, up to that run, oldest first by `run_number`. `case_wanted` picks one case.
+CREATE OR REPLACE MACRO history(run, case_wanted := NULL) AS TABLE
+WITH begun AS (
+    SELECT run_id, logged_at AS started_at, data ->> 'label' AS label, data ->> '$.recipe.suite' AS suite,
+        data ->> '$.origin.git_commit' AS git_commit
+    FROM events WHERE seq = 0
+), lineage AS (
+    SELECT earlier.*, row_number() OVER (ORDER BY earlier.started_at, earlier.run_id) AS run_number
+    FROM begun AS earlier JOIN begun AS given USING (suite)
+    WHERE given.run_id = run AND earlier.started_at <= given.started_at
+)
+SELECT run_number, run_id, label, started_at, git_commit, case_id, repeat, verdict, nth, status, expected, actual
+FROM cells((SELECT list(run_id) FROM lineage)) JOIN lineage USING (run_id)
+WHERE case_wanted IS NULL OR case_id = case_wanted;

@@ -134,9 +134,11 @@ CREATE OR REPLACE MACRO diff_scores(a, b) AS TABLE
 SELECT label_of(name, dimensions) AS score, * EXCLUDE (hash_a, hash_b), value_b - value_a AS difference
 FROM diff_findings(a, b, 'ScoreRecorded');
 
--- Each artifact in both runs, with the same classes of `change`. Its text is in `bodies`.
+-- Each artifact in both runs, with the same classes of `change`.
 CREATE OR REPLACE MACRO diff_artifacts(a, b) AS TABLE
-SELECT label_of(name, dimensions) AS artifact, * EXCLUDE (value_a, value_b) FROM diff_findings(a, b, 'ArtifactProduced');
+SELECT label_of(name, dimensions) AS artifact, found.* EXCLUDE (value_a, value_b), x.text AS content_a, y.text AS content_b
+FROM diff_findings(a, b, 'ArtifactProduced') AS found
+LEFT JOIN body_texts AS x ON x.hash = hash_a LEFT JOIN body_texts AS y ON y.hash = hash_b;
 
 -- Each score's mean in both runs and its paired difference, over the finite values that both runs have.
 CREATE OR REPLACE MACRO diff_score_stats(a, b) AS TABLE
@@ -155,19 +157,19 @@ CREATE OR REPLACE MACRO diff_setup(a, b) AS TABLE
 WITH started AS (
     SELECT run_id, data FROM events WHERE run_id IN (a, b) AND seq = 0
 ), facts AS (
-    SELECT run_id, 0 AS rank, unnest(['suite', 'git commit', 'seed', 'repeats']) AS what,
+    SELECT run_id, unnest(['suite', 'git commit', 'seed', 'repeats']) AS what,
         unnest(data ->> ['$.recipe.suite', '$.origin.git_commit', '$.recipe.seed', '$.recipe.repeat']) AS value
     FROM started
     UNION ALL
-    SELECT run_id, 1, 'setting ' || setting.key, setting.value ->> '$'
+    SELECT run_id, 'setting ' || setting.key, setting.value ->> '$'
     FROM started, json_each(data, '$.recipe.settings') AS setting
     UNION ALL
-    SELECT run_id, 2, service || unnest([' model', ' dialect', if(starts_with(service, 'prompts/'), '', ' version')]),
+    SELECT run_id, service || unnest([' model', ' dialect', if(starts_with(service, 'prompts/'), '', ' version')]),
         unnest([model, dialect, version])
     FROM services WHERE run_id IN (a, b)
 )
 SELECT what, any_value(value) FILTER (run_id = a) AS value_a, any_value(value) FILTER (run_id = b) AS value_b
-FROM facts GROUP BY rank, what HAVING value_a IS DISTINCT FROM value_b ORDER BY rank, what;
+FROM facts GROUP BY what HAVING value_a IS DISTINCT FROM value_b;
 
 -- Each run's calls, tokens and live call time, over the compared and the shared cases.
 CREATE OR REPLACE MACRO diff_costs(a, b) AS TABLE

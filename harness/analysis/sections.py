@@ -1,0 +1,177 @@
+"""A diff for people to read, as titled sections."""
+
+from collections.abc import Iterator, Sequence
+from os.path import commonprefix
+from typing import NamedTuple
+
+from harness.analysis.changes import parted_bodies, parting_lines, texts
+from harness.analysis.diff import TABLES, Row, table
+from harness.analysis.wording import counted
+from harness.errors import HarnessError
+from harness.log.reading import Log, Rows
+from harness.matching.miss import differences
+from harness.render.rows import SYMBOLS
+from harness.render.text import shortened
+
+_EXAMPLES = 3
+_VALUE_WIDTH = 32
+
+
+class Section(NamedTuple):
+    title: str
+    rows: Rows | None = None
+    patch: Sequence[str] = ()
+    """The lines of a text diff."""
+    note: str = ""
+
+
+class Sections:
+    """With `limit`, each list is cut to that many rows, and says so."""
+
+    def __init__(self, log: Log, a: str, b: str, limit: int | None) -> None:
+        self._log = log
+        self._a, self._b = a, b
+        self._limit = limit
+        self._causes_found: list[Row] = []
+
+    def __iter__(self) -> Iterator[Section]:
+        parts = (self._setup, self._causes, self._verdicts, self._scores, self._artifacts, self._summaries, self._costs)
+        for part in parts:
+            yield from (section for section in part() if section.rows is None or section.rows.rows)
+
+    def _read(self, name: str, where: str = "true", columns: str = "*") -> tuple[list[Row], str]:
+        """The first rows of one of the diff's tables, and a note on the rest."""
+        source, order = TABLES[name]
+        sql = f"SELECT {columns}, count(*) OVER () AS found FROM {source} WHERE {where} ORDER BY {order} LIMIT $limit"
+        rows = self._log.select(sql, {"a": self._a, "b": self._b, "limit": self._limit}).dicts()
+        return rows, _left_out(rows[0]["found"] - len(rows) if rows else 0)
+
+    def _setup(self) -> Iterator[Section]:
+        rows, note = self._read("setup")
+        shown = [(row["what"], *_sides(row["value_a"], row["value_b"], 48)) for row in rows]
+        yield Section("Set-up", Rows(["differs", "A", "B"], shown), note=note)
+
+    def _causes(self) -> Iterator[Section]:
+        rows, note = self._read("causes")
+        self._causes_found = rows
+        columns = ["cause", "cases", "regressed", "fixed"]
+        yield Section("Causes", Rows(columns, [tuple(row[name] for name in columns) for row in rows]), note=note)
+        examples = {row["cause"]: row["example"] for row in rows if row["category"] in ("request", "drift", "shared")}
+        examples = dict(list(examples.items())[: self._limit and _EXAMPLES])
+        bodies = texts(self._log, (body for example in examples.values() for body in parted_bodies(example)))
+        for cause, example in examples.items():
+            if patch := parting_lines(example, bodies):
+                step = f", step {example['step']}" if example["step"] else ""
+                yield Section(f"{cause}, as in case {_case(example)}{step}", patch=patch)
+
+    def _verdicts(self) -> Iterator[Section]:
+        listed = "value_changed OR change NOT IN ('unchanged', 'still_failing')"
+        rows, note = self._read("verdicts", listed if self._limit else f"{listed} OR change = 'still_failing'")
+        columns = ["change", "case", "verdict", "expected", "A", "B"]
+        columns += ["cause"] * (len(self._causes_found) > 1)
+        yield Section("Verdicts", Rows(columns, [_verdict(row)[: len(columns)] for row in rows]), note=note)
+
+    def _scores(self) -> Iterator[Section]:
+        rows, note = self._read("score-stats", "changed > 0")
+        figures = ["changed", "mean_a", "mean_b", "difference"]
+        means = [(row["score"], *(row[name] for name in figures), _interval(row), row["p_value"]) for row in rows]
+        columns = ["score", "changed", "mean A", "mean B", "difference", "95% CI", "p"]
+        if self._limit:
+            yield Section("Scores", Rows(columns, means), note=f"{note} --all lists each case's scores.".strip())
+            return
+        yield Section("Scores", Rows(columns, means))
+        rows, _ = self._read("scores")
+        each = [(row["change"], _case(row), row["score"], row["value_a"], row["value_b"]) for row in rows]
+        yield Section("Scores by case", Rows(["change", "case", "score", "A", "B"], each))
+
+    def _artifacts(self) -> Iterator[Section]:
+        rows, note = self._read("artifacts", columns="* EXCLUDE (content_a, content_b)")
+        bodies = texts(self._log, (row[side] for row in rows for side in ("hash_a", "hash_b")))
+        shown: list[tuple[object, ...]] = []
+        for row in rows:
+            head = (row["change"], _case(row), row["artifact"])
+            before, after = bodies.get(row["hash_a"]), bodies.get(row["hash_b"])
+            if before is None or after is None:
+                shown.append((*head, None, *_sides(before, after)))
+                continue
+            fields = differences(before, after)
+            for field in fields[: self._limit and _EXAMPLES]:
+                shown.append((*head, field.field, *_sides(field.before, field.after)))
+            if self._limit and len(fields) > _EXAMPLES:
+                shown.append((*head, f"and {len(fields) - _EXAMPLES} more", None, None))
+        yield Section("Artifacts", Rows(["change", "case", "artifact", "field", "A", "B"], shown), note=note)
+
+    def _summaries(self) -> Iterator[Section]:
+        in_a, in_b = (self._log.info(run).recipe.summary for run in (self._a, self._b))
+        for title, sql in (in_a | in_b).items():
+            if compares_runs(sql):
+                yield self._summary(title, sql, run=self._b, baseline=self._a)
+        own = [
+            (f"{title} ({letter})", tables[title], run)
+            for title in in_a | in_b
+            for letter, run, tables in (("A", self._a, in_a), ("B", self._b, in_b))
+            if title in tables and not compares_runs(tables[title])
+        ]
+        if self._limit is None:
+            yield from (self._summary(title, sql, run=run) for title, sql, run in own)
+        elif own:
+            yield Section("", note="--all adds each run's own summary tables.")
+
+    def _summary(self, title: str, sql: str, **runs: str) -> Section:
+        try:
+            rows = self._log.query(sql, **runs)
+        except HarnessError as error:
+            # One suite's faulty table must not cost the diff its verdict.
+            return Section(title, note=f"This table is left out. {error}")
+        # A suite's comparison is often the point of its diff.
+        kept = rows.rows[: self._limit and 3 * self._limit]
+        return Section(title, rows._replace(rows=kept), note=_left_out(len(rows.rows) - len(kept)))
+
+    def _costs(self) -> Iterator[Section]:
+        found = table(self._log, self._a, self._b, "costs").rows
+        shown = [
+            (f"{'B' if run_id == self._b else 'A'}{', shared work' * shared}", *figures)
+            for run_id, shared, *figures in found
+        ]
+        yield Section("Cost", Rows(["run", "calls", "live", "prompt tokens", "reply tokens", "live seconds"], shown))
+
+
+def compares_runs(summary_sql: str) -> bool:
+    return "getvariable('baseline')" in summary_sql
+
+
+def _left_out(count: int) -> str:
+    return f"{counted(count, 'more row')} left out; --all shows them." if count else ""
+
+
+def _case(row: Row) -> str:
+    return f"{row['case_id']} (repeat {row['repeat']})" if row["repeat"] else str(row["case_id"])
+
+
+def _interval(row: Row) -> str | None:
+    return None if row["low"] is None else f"{row['low']:+.3f} to {row['high']:+.3f}"
+
+
+def _sides(before: str | None, after: str | None, width: int = _VALUE_WIDTH) -> tuple[str, str]:
+    """Both values cut to `width`, from near where they first differ."""
+    before, after = before or "", after or ""
+    shared = len(commonprefix([before, after]))  # noqa: RUF071
+    if before != after and shared > width // 2 and max(len(before), len(after)) > width:
+        before, after = (f"…{text[shared - width // 4 :]}" for text in (before, after))
+    return shortened(before, width), shortened(after, width)
+
+
+def _verdict(row: Row) -> tuple[str, ...]:
+    change = "new value" if row["value_changed"] else row["change"].replace("_", " ")
+    expected = _sides(row["expected_a"], row["expected_b"])
+    moved = None not in (row["expected_a"], row["expected_b"]) and row["expected_a"] != row["expected_b"]
+    outcomes = []
+    for side, actual in zip("ab", _sides(row["actual_a"], row["actual_b"]), strict=True):
+        status = row[f"status_{side}"] or ""
+        if row[f"actual_{side}"] is not None and status in ("passed", "failed"):
+            outcomes.append(f"{SYMBOLS[status]} {actual}")
+        else:
+            reason = f": {row['message']}" if side == "b" and row["message"] and status != "passed" else ""
+            outcomes.append(shortened(f"{status.replace('_', ' ')}{reason}", 48))
+    verdict = row["verdict"] + f" #{row['nth']}" * (row["nth"] > 1)
+    return change, _case(row), verdict, " → ".join(expected) if moved else max(expected), *outcomes, row["cause"] or ""

@@ -1,0 +1,18 @@
+-- Each verdict of a case, run by run; with no case, those of the first case that did not pass.
+WITH past AS (
+    FROM history(getvariable('run'), coalesce(getvariable('case'), (
+        SELECT first(case_id ORDER BY status = 'passed', case_id) FROM cases
+        WHERE run_id = getvariable('run') AND NOT starts_with(case_id, 'shared:')
+    )))
+    WHERE contains(verdict, coalesce(getvariable('verdict'), ''))
+), followed AS (
+    SELECT *, lag(is_pass(status) IGNORE NULLS) OVER (
+        PARTITION BY case_id, repeat, verdict, nth ORDER BY run_number
+    ) AS passed_before
+    FROM past
+)
+SELECT
+    case_id, repeat, verdict, run_id, label, started_at, git_commit, status,
+    CASE WHEN is_pass(status) <> passed_before THEN if(passed_before, 'regressed', 'fixed') END AS change,
+    actual, (SELECT string_agg(DISTINCT answered_by, '; ') FROM services WHERE services.run_id = followed.run_id) AS answered_by
+FROM followed ORDER BY case_id, repeat, verdict, nth, run_number
