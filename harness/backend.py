@@ -61,19 +61,22 @@ class Backend:
         reuse: bool = False,
         decimals: bool = False,
         answered_by: str | None = None,
+        declared_at: str | None = None,
     ) -> None:
         """
         beside: where a file is looked for and a command runs. By default, the working folder.
         reuse: lets `record --reuse` serve recorded answers. Off, since the data behind a backend can change unseen.
         decimals: reads fractions in an HTTP or command answer as Decimal. A function's Decimal comes back as text.
         answered_by: for a function, words for every summary of the run, such as "scripted stand-in".
+        declared_at: where the user wrote `spec`, such as "domain.yaml, line 7", for messages.
         """
         self.name = name
         self._beside = beside or Path()
         self._parse_float: Callable[[str], object] = Decimal if decimals else float
+        self._prefix = f"{declared_at}: " if declared_at else ""
         spec = spec.strip()
         if spec.startswith("cmd:"):
-            fixed, self._words = _split_command(spec)
+            fixed, self._words = _split_command(spec, self._prefix)
             if "/" in fixed[0]:
                 fixed[0] = str((self._beside / fixed[0]).absolute())
             self._tool = Tool(name, fixed, cwd=self._beside.absolute(), reuse=reuse)
@@ -92,16 +95,20 @@ class Backend:
             )
             self._ask = self._call
         else:
-            raise InputError(f"The {name} should be FILE.py:FUNCTION, module:FUNCTION, an http(s) URL or cmd:COMMAND.")
+            forms = "FILE.py:FUNCTION, module:FUNCTION, an http(s) URL or cmd:COMMAND"
+            raise InputError(f"{self._prefix}The {name} should be {forms}.")
 
     async def ask(self, ctx: Context, payload: Payload) -> Any:
         """The answer as parsed JSON. Raises BackendRefused or BackendFailed."""
         return await self._ask(ctx, payload)
 
     def _load(self, spec: str) -> Callable[..., Any]:
-        function: Callable[..., Any] = load_object(spec, beside=self._beside)
+        try:
+            function: Callable[..., Any] = load_object(spec, beside=self._beside)
+        except InputError as error:
+            raise InputError(f"{self._prefix}{error}") from error
         if not callable(function):
-            raise InputError(f"The {self.name} {spec} is not a function.")
+            raise InputError(f"{self._prefix}The {self.name} {spec} is not a function.")
         return function
 
     async def _call(self, ctx: Context, payload: Payload) -> Any:
@@ -157,17 +164,17 @@ class Backend:
             raise BackendFailed(f"the answer is not JSON ({error})") from None
 
 
-def _split_command(spec: str) -> tuple[list[str], list[str]]:
+def _split_command(spec: str, prefix: str) -> tuple[list[str], list[str]]:
     """The words that never change, and the rest: from the first placeholder, or the `--` before it."""
     try:
         words = shlex.split(spec.removeprefix("cmd:"))
     except ValueError as error:
-        raise InputError(f"Cannot read the command {spec!r}: {error}.") from None
+        raise InputError(f"{prefix}Cannot read the command {spec!r}: {error}.") from None
     first = next((at for at, word in enumerate(words) if _PLACEHOLDER.search(word)), len(words))
     if first < len(words) and "--" in words[:first]:
         first = words.index("--")
     if first == 0:
-        raise InputError(f"The command {spec!r} must begin with a program.")
+        raise InputError(f"{prefix}The command {spec!r} must begin with a program.")
     return words[:first], words[first:]
 
 

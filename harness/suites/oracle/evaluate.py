@@ -1,0 +1,133 @@
+"""`oracle-eval`: grades a system against golden records, and tells misreading from miscalculation."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from harness import Backend, Context, Suite
+from harness.suites.oracle import summaries, systems
+from harness.suites.oracle.golden import read_golden
+from harness.suites.oracle.grading import ArgumentCells
+from harness.suites.oracle.oracle import Truth
+from harness.suites.oracle.settings import EXAMPLE, DomainSettings
+from harness.suites.oracle.systems import Answer, NoAnswer
+from harness.suites.oracle.values import equal, shown
+
+_MODELS = {"chat": systems.ask_for_json, "tool": systems.ask_for_tool_call}
+
+
+class Settings(DomainSettings):
+    golden: Path | None = Field(None, description="The golden records. By default, the example's.")
+    system: str = Field("chat", description="chat, tool, or a function, URL or command.")
+    arguments_at: str = Field("arguments", description="The dotted path of the arguments in a service's answer.")
+    final_value_at: str = Field("final_value", description="The dotted path of the final value in it.")
+    tolerance: Decimal = Field(Decimal(0), ge=0, description="How far a final value may be from the truth.")
+    ask_oracle: bool = Field(True, description="Whether to give a system's own arguments to the oracle.")
+    temperature: float = Field(0, ge=0, description="For chat and tool.")
+    max_tokens: int = Field(512, ge=1, description="For chat and tool.")
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.domain and not self.golden:
+            raise ValueError("a domain needs its records. Name them with --set golden=FILE")
+        if self.system == "tool" and not self.ask_oracle:
+            raise ValueError("with system=tool the oracle plays the tool, so ask_oracle must stay on")
+        return self
+
+    @cached_property
+    def backend(self) -> Backend | None:
+        if self.system in _MODELS:
+            return None
+        return Backend(systems.SYSTEM, self.system, decimals=True, declared_at="--set system (or chat, or tool)")
+
+
+def cases(settings: Settings) -> Iterator[dict[str, Any]]:
+    settings.rules, settings.backend  # noqa: B018 (a malformed one is named before the run starts)
+    return read_golden(settings.golden or EXAMPLE / "golden.jsonl", settings.loaded)
+
+
+suite = Suite("oracle-eval", cases=cases, settings=Settings, summary=summaries.EVALUATE)
+
+
+async def set_up(ctx: Context) -> None:
+    await ctx.settings.rules.prove(ctx, (case["parameters"] for case in cases(ctx.settings)))
+
+
+@suite.case
+async def evaluate(ctx: Context, case: dict[str, Any]) -> None:
+    settings: Settings = ctx.settings
+    domain, truth, style = settings.loaded, case["final_value"], case["style"]
+    cells = ArgumentCells(ctx, domain, case["parameters"], style)
+    ctx.plan("final_value", expected=shown(truth), style=style)
+    if settings.ask_oracle:
+        await ctx.shared("set-up", set_up)
+
+    def final_verdict(actual: str, passed: bool, fault: str | None, message: str | None) -> None:
+        ctx.verdict(
+            "final_value",
+            expected=shown(truth),
+            actual=actual,
+            passed=passed,
+            decided_by=fault,
+            message=message,
+            style=style,
+        )
+
+    try:
+        answer = await _ask_system(ctx, case["utterance"])
+    except NoAnswer as reason:
+        cells.fill({}, no_answer=str(reason))
+        return final_verdict("(no answer)", False, "no answer", str(reason))
+
+    read_right = cells.fill(answer.arguments)
+    known = {one.argument for one in domain.parameters}
+    if others := {name: value for name, value in answer.arguments.items() if name not in known}:
+        read_right = ctx.verdict(
+            "other_arguments", expected={}, actual=shown(others), decided_by="extraction", style=style
+        )
+
+    value = domain.read_final(answer.final_value)
+    if read_right and equal(truth, value, settings.tolerance):
+        return final_verdict(shown(value), True, None, None)
+    own = await _truth_for_own_arguments(ctx, answer)
+    if settings.system == "tool":
+        value = own.value
+    passed = equal(truth, value, settings.tolerance)
+    fault = _fault(read_right, passed, value, own, settings.tolerance)
+    says = f"For its own arguments the oracle gives {shown(own.value)}."
+    message = says if own.outcome == "answered" else f"Its own arguments have no truth: {own.reason}"
+    return final_verdict(shown(value), passed, fault, fault and message)
+
+
+async def _ask_system(ctx: Context, utterance: str) -> Answer:
+    settings: Settings = ctx.settings
+    with ctx.step("system"):
+        if settings.backend:
+            return await systems.ask_backend(ctx, settings.backend, utterance)
+        return await _MODELS[settings.system](ctx, settings.loaded, utterance)
+
+
+async def _truth_for_own_arguments(ctx: Context, answer: Answer) -> Truth:
+    settings: Settings = ctx.settings
+    if not settings.ask_oracle:
+        return Truth("refused", reason="ask_oracle is off")
+    try:
+        parameters = settings.loaded.to_parameters(answer.arguments)
+    except ValueError as error:
+        return Truth("refused", reason=str(error))
+    with ctx.step("oracle"):
+        return await settings.rules.ask(ctx, parameters)
+
+
+def _fault(read_right: bool, passed: bool, value: object, own: Truth, tolerance: Decimal) -> str | None:
+    agrees = own.outcome == "answered" and equal(own.value, value, tolerance)
+    if not read_right:
+        return "both" if own.outcome == "answered" and not agrees else "extraction"
+    if passed:
+        return None
+    # The system and today's rules agree, so it is the record that is out of date.
+    return "stale truth" if agrees else "calculation"

@@ -1,0 +1,128 @@
+-- The verdicts of the two oracle suites. `field` is an argument's name, final_value, oracle or utterance.
+CREATE OR REPLACE VIEW oracle_verdicts AS
+SELECT
+    run_id, suite, case_id, repeat, name AS field, dimensions['style'] AS style,
+    coalesce(dimensions['band'], expected) AS band, expected, actual, status, decided_by, message,
+    name NOT IN ('oracle', 'utterance', 'final_value', 'other_arguments') AS is_argument,
+    status IN ('passed', 'failed') AS is_graded
+FROM events
+JOIN (SELECT run_id, data ->> '$.recipe.suite' AS suite FROM events WHERE seq = 0) USING (run_id)
+WHERE type = 'VerdictRecorded' AND suite IN ('oracle-inject', 'oracle-eval');
+
+-- What became of each oracle-inject case. One wording is kept once, and not at all if it stands for two truths.
+CREATE OR REPLACE VIEW oracle_records AS
+WITH judged AS (
+    SELECT
+        run_id, case_id, repeat,
+        any_value(dimensions['style']) AS style,
+        any_value(actual) FILTER (name = 'oracle' AND status = 'passed') AS truth,
+        min(CASE WHEN status = 'failed' THEN if(name = 'oracle', 'oracle ' || actual, actual) END) AS setback,
+        arg_min(message, name) AS reason,
+        min(status) FILTER (status NOT IN ('passed', 'failed')) AS stop
+    FROM verdicts WHERE name IN ('oracle', 'utterance') GROUP BY ALL
+), wordings AS (
+    SELECT
+        run_id, case_id, repeat, content_hash,
+        row_number() OVER (PARTITION BY run_id, wording ORDER BY case_id, repeat) > 1 AS is_duplicate,
+        min(meaning) OVER (PARTITION BY run_id, wording) != max(meaning) OVER (PARTITION BY run_id, wording) AS conflicts
+    FROM (
+        SELECT run_id, case_id, repeat, content_hash, dimensions['wording'] AS wording, dimensions['meaning'] AS meaning
+        FROM events WHERE type = 'ArtifactProduced' AND name = 'golden.jsonl'
+    )
+)
+SELECT
+    run_id, case_id, repeat, style,
+    CASE
+        WHEN stop IS NOT NULL THEN stop
+        WHEN content_hash IS NULL THEN coalesce(setback, 'error')
+        WHEN conflicts THEN 'ambiguous'
+        WHEN is_duplicate THEN 'duplicate'
+        ELSE 'golden'
+    END AS outcome,
+    truth, reason, text AS record
+FROM judged
+LEFT JOIN wordings USING (run_id, case_id, repeat)
+LEFT JOIN body_texts ON hash = content_hash
+WHERE run_id IN (SELECT run_id FROM events WHERE seq = 0 AND (data ->> '$.recipe.suite') = 'oracle-inject');
+
+-- How often each style needed a second try, and how often no try said its parameters.
+CREATE OR REPLACE VIEW oracle_quarantine_by_style AS
+SELECT
+    run_id, style, count(*) AS cases, count(*) FILTER (value > 1) AS regenerated,
+    count(*) FILTER (status = 'failed') AS quarantined, round(quarantined / cases, 3) AS rate
+FROM oracle_verdicts
+JOIN (SELECT run_id, case_id, repeat, value FROM scores WHERE name = 'attempts') USING (run_id, case_id, repeat)
+WHERE field = 'utterance' AND is_graded GROUP BY run_id, style;
+
+-- For each band of each parameter: its cases, those quarantined, and those in which it was itself misread.
+CREATE OR REPLACE VIEW oracle_quarantine_by_parameter AS
+SELECT
+    run_id, field, band, count(*) AS cases, count(*) FILTER (utterance = 'failed') AS quarantined,
+    round(quarantined / cases, 3) AS rate, count(*) FILTER (status = 'failed') AS misread
+FROM oracle_verdicts
+JOIN (SELECT run_id, case_id, repeat, status AS utterance FROM verdicts WHERE name = 'utterance')
+    USING (run_id, case_id, repeat)
+WHERE is_argument AND utterance IN ('passed', 'failed') GROUP BY run_id, field, band;
+
+-- How many of each parameter's values, and of each two parameters' pairs of bands, were drawn and reached golden.jsonl.
+CREATE OR REPLACE VIEW oracle_coverage AS
+WITH cells AS NOT MATERIALIZED (
+    SELECT run_id, case_id, repeat, field, expected, band FROM oracle_verdicts WHERE is_argument
+), points AS (
+    SELECT
+        run_id, bool_or(outcome = 'golden') AS is_golden,
+        if(a.field = b.field, 'values', 'pairs of bands') AS unit,
+        if(a.field = b.field, a.field, a.field || ' x ' || b.field) AS fields,
+        if(a.field = b.field, a.expected, a.band) AS one,
+        if(a.field = b.field, '', b.band) AS other
+    FROM cells AS a JOIN cells AS b USING (run_id, case_id, repeat) JOIN oracle_records USING (run_id, case_id, repeat)
+    WHERE a.field <= b.field GROUP BY ALL
+), counted AS (
+    SELECT run_id, fields, unit, count(*) AS drawn, count(*) FILTER (is_golden) AS golden FROM points GROUP BY ALL
+)
+SELECT
+    run_id, fields, unit, CASE WHEN size IS NOT NULL THEN greatest(size, drawn) END AS possible, drawn, golden,
+    round(golden / possible, 3) AS coverage
+FROM counted
+LEFT JOIN (
+    SELECT run_id, dimensions['of'] AS fields, value::BIGINT AS size FROM scores WHERE starts_with(name, 'possible ')
+) USING (run_id, fields);
+
+-- Each oracle-eval case's fault: none, extraction, calculation, both, stale truth, no answer, or why it is ungraded.
+CREATE OR REPLACE VIEW oracle_faults AS
+SELECT
+    run_id, case_id, repeat, style, if(is_graded, coalesce(decided_by, 'none'), status) AS fault,
+    expected, actual, status, is_graded, message
+FROM oracle_verdicts WHERE field = 'final_value';
+
+-- Accuracy of each argument and of the final value. `cases` less `graded` were blocked or diverged.
+CREATE OR REPLACE VIEW oracle_accuracy_by_field AS
+SELECT
+    run_id, field, count(*) AS cases, count(*) FILTER (is_graded) AS graded,
+    count(*) FILTER (status = 'passed') AS passed, round(passed / nullif(graded, 0), 3) AS accuracy
+FROM oracle_verdicts WHERE suite = 'oracle-eval' AND field != 'other_arguments' GROUP BY run_id, field;
+
+-- For each style: cases with every argument right, with the final value right, and the share with both.
+CREATE OR REPLACE VIEW oracle_accuracy_by_style AS
+SELECT
+    run_id, style, count(*) AS cases, count(*) FILTER (is_graded) AS graded,
+    count(*) FILTER (fault IN ('none', 'calculation', 'stale truth')) AS read_right,
+    count(*) FILTER (status = 'passed') AS final_right,
+    round(count(*) FILTER (fault = 'none') / nullif(graded, 0), 3) AS accuracy
+FROM oracle_faults GROUP BY run_id, style;
+
+-- For each true value of each argument: how often it was read right, and how often the final value was right.
+CREATE OR REPLACE VIEW oracle_accuracy_by_value AS
+SELECT
+    run_id, field, band, expected AS value, count(*) AS cases, count(*) FILTER (is_graded) AS graded,
+    count(*) FILTER (status = 'passed') AS read_right, count(*) FILTER (final = 'passed') AS final_right,
+    round(read_right / nullif(graded, 0), 3) AS accuracy
+FROM oracle_verdicts
+JOIN (SELECT run_id, case_id, repeat, status AS final FROM verdicts WHERE name = 'final_value')
+    USING (run_id, case_id, repeat)
+WHERE is_argument GROUP BY run_id, field, band, expected;
+
+-- What a system gave in place of each true value.
+CREATE OR REPLACE VIEW oracle_confusions AS
+SELECT run_id, field, expected, actual, count(*) AS cases, min(case_id) AS example
+FROM oracle_verdicts WHERE suite = 'oracle-eval' AND status = 'failed' GROUP BY run_id, field, expected, actual;
