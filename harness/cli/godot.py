@@ -1,0 +1,47 @@
+import asyncio
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+from harness.cli.printing import print_rows, tell
+from harness.errors import CaseStopped, InputError
+from harness.log.reading import Rows
+from harness.status import EXIT_CODES
+
+
+@click.group()
+def godot() -> None:
+    """Work with the Godot engines, without a model."""
+
+
+@godot.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--version", "required", type=click.Choice(["3", "4"]), multiple=True, help="Exit 1 if it refuses a script."
+)
+@click.option("--trust-code", is_flag=True, help="Also check scripts that the engines would run in part.")
+@options.output_format
+def check(files: tuple[Path, ...], required: tuple[str, ...], trust_code: bool, format: str) -> None:
+    """Print what each engine and the API check say of each script. A folder stands for the .gd files in it."""
+    from harness.suites.godot.inspection import inspect
+    from harness.suites.godot.items import read_script
+
+    paths = [path for given in files for path in _scripts_at(given)]
+    scripts = [read_script(path) for path in paths]
+    try:
+        opinions = asyncio.run(inspect(scripts, trusted=trust_code))
+    except CaseStopped as stop:
+        tell(f"Error: {stop}")
+        raise click.exceptions.Exit(EXIT_CODES[stop.status]) from None
+    said = [(path, opinion) for path, pair in zip(paths, opinions, strict=True) for opinion in pair]
+    rows = [(str(path), each.version, each.engine, each.api, "\n".join(each.problems) or None) for path, each in said]
+    print_rows(Rows(["file", "version", "engine", "api", "diagnostic"], rows), format)
+    if any(opinion.problems and str(opinion.version) in required for _, opinion in said):
+        raise click.exceptions.Exit(EXIT_CODES["failed"])
+
+
+def _scripts_at(path: Path) -> list[Path]:
+    if not (found := sorted(path.rglob("*.gd")) if path.is_dir() else [path]):
+        raise InputError(f"There is no .gd file in {path}.")
+    return found

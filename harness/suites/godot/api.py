@@ -1,0 +1,140 @@
+"""Finds API that only the other version has, which a parser lets through. Both sides come from the engines' dumps."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+
+from harness.suites.godot.engines import ENGINES
+from harness.suites.godot.reference import Member, Reference
+from harness.suites.godot.tokens import declared, tokens
+from harness.suites.godot.usage import Use, uses
+
+_references: dict[tuple[int, str], Reference] = {}
+
+
+class ApiCheck:
+    def __init__(self, references: Sequence[Reference]) -> None:
+        self._references = {reference.major: reference for reference in references}
+
+    @classmethod
+    async def from_engines(cls) -> "ApiCheck":
+        """The engines must have been proven."""
+        return cls(await asyncio.gather(*map(_reference, ENGINES)))
+
+    def script(self, code: str, version: int) -> list[str]:
+        """A line for each use of what only the other version has."""
+        here, there = self._sides(version)
+        own_methods, own_values = _own_names(code)
+        problems = (
+            f"line {use.member.line}: {problem}"
+            for use in uses(code, here)
+            if (problem := _problem(use, here, there, own_values if use.arguments is None else own_methods))
+        )
+        return list(dict.fromkeys(problems))
+
+    def migration(self, before: str, after: str, own: Sequence[str]) -> list[str]:
+        """What keeps two quotations from being a change from Godot 3 to Godot 4. `own` are the scripts' own names."""
+        sides = ((before, 3), (after, 4))
+        foreign = [list(_foreign_names(text, *self._sides(version), own)) for text, version in sides]
+        problems = ["The record is reversed: it goes from Godot 4 to Godot 3."] * all(foreign)
+        for (text, version), names in zip(sides, foreign, strict=True):
+            here, there = self._sides(version)
+            problems += [
+                f"`{name}` is Godot {there.major} API, and Godot {version} does not have it." for name in names
+            ]
+            if all(
+                token.text in own and not here.has_name(token.text) for token in tokens(text) if token.kind == "name"
+            ):
+                problems.append(f"`{text}` names nothing of Godot {version}'s.")
+        return problems
+
+    def _sides(self, version: int) -> tuple[Reference, Reference]:
+        return self._references[version], self._references[7 - version]
+
+
+async def _reference(major: int) -> Reference:
+    key = (major, ENGINES[major].version or "")
+    if key not in _references:
+        _references[key] = Reference(major, await ENGINES[major].class_reference())
+    return _references[key]
+
+
+def _problem(use: Use, here: Reference, there: Reference, own: set[str]) -> str | None:
+    name, receiver, arguments = use.member.text, use.receiver, use.arguments
+    is_exact = bool(receiver and receiver.exact)
+    is_key = receiver and receiver.name == "Dictionary" and arguments is None
+    if name == "new" or is_key or (name in own and not is_exact):
+        return None
+    ours, theirs = _candidates(use, here), _candidates(use, there)
+    if ours:
+        if arguments is None or any(member.takes(arguments) for member in ours):
+            return None
+        # Only where every class agrees, since the receiver may be an object of the project's own.
+        if theirs and all(member.parameters is not None for member in theirs):
+            fitting = [member for member in theirs if member.takes(arguments) and _is_likely(use, member, here)]
+            if fitting:
+                return f"`{fitting[0].owner}.{name}()` takes these arguments in Godot {there.major} only."
+        return None
+    if receiver and not there.has_class(receiver.name):
+        theirs = _candidates(use._replace(receiver=None), there) if is_exact else []
+    if not (likely := [member for member in theirs if _is_likely(use, member, here)]):
+        return None
+    shown = f"{likely[0].owner}.{name}{'' if arguments is None else '()'}"
+    return f"`{shown}` is Godot {there.major} API, and Godot {here.major} does not have it."
+
+
+def _candidates(use: Use, reference: Reference) -> list[Member]:
+    name, receiver = use.member.text, use.receiver
+    if receiver is None:
+        found = [member for member in reference.members.get(name, ()) if not member.owner.startswith("@")]
+    else:
+        found = reference.inherited(receiver.name, name)
+        if not receiver.exact:
+            found += reference.in_subclasses(receiver.name, name)
+    if use.arguments is not None:
+        return [member for member in found if member.kind == "method"]
+    # Godot 4 made methods and signals values too.
+    return [member for member in found if member.kind == "value" or reference.major == 4]
+
+
+def _is_likely(use: Use, member: Member, here: Reference) -> bool:
+    """Whether the script means the engine's member, and not one of the same name in another of the project's scripts."""
+    receiver = use.receiver
+    if receiver and (receiver.exact or member.owner in here.ancestry(receiver.name)):
+        return True
+    if not here.has_class(member.owner):
+        return False
+    ancestry = here.ancestry(member.owner)
+    if use.arguments is not None:
+        return True
+    is_scriptable = receiver is None or "Node" in ancestry or receiver.name in ("Object", "Resource")
+    return not is_scriptable or ("_" in use.member.text and "Object" in ancestry)
+
+
+def _own_names(code: str) -> tuple[set[str], set[str]]:
+    """The methods and the values that the script declares, or tests for before it uses them."""
+    methods = declared(code, "func")
+    values = methods | declared(code, "var", "const", "signal", "class", "enum")
+    every = tokens(code)
+    for before, token, after in zip(every, every[1:], every[2:], strict=False):
+        if token.text == "(" and before.text == "has_method":
+            methods.add(after.content)
+        elif (before.text in ("{", ",") and after.text in (":", "=", ",", "}")) or after.text == "in":
+            values.add(token.content if token.kind == "string" else token.text)
+    return methods, values
+
+
+def _foreign_names(text: str, here: Reference, there: Reference, own: Sequence[str]) -> Iterator[str]:
+    """In a fragment a plain word may be a variable, so only classes, calls, annotations and a lone name count."""
+    every = tokens(text)
+    words = [token.text for token in every]
+    is_lone = sum(token.kind == "name" for token in every) == 1
+    for at, name in enumerate(words):
+        owner = words[at - 2] if at > 1 and words[at - 1] == "." else ""
+        if here.has_class(owner) and there.has_class(owner):
+            if there.inherited(owner, name) and not here.inherited(owner, name):
+                yield f"{owner}.{name}"
+        elif there.has_name(name) and not here.has_name(name) and name not in own:
+            is_call = words[at + 1 : at + 2] == ["("]
+            is_on_shared_class = any(here.has_class(member.owner) for member in there.members.get(name, ()))
+            if there.has_class(name) or ((is_call or is_lone or name.startswith("@")) and is_on_shared_class):
+                yield name
