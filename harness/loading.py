@@ -85,11 +85,15 @@ def explained(doing: str) -> Iterator[None]:
         raise InputError(f"{doing}: {describe_exception(error)}") from error
 
 
+def is_users_file(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS)
+
+
 def describe_exception(error: BaseException) -> str:
     if isinstance(error, HarnessError):
         return str(error)
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    theirs = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
+    theirs = [frame for frame in frames if is_users_file(frame[0])]
     bundled = [frame for frame in frames if frame[0].startswith(str(_PACKAGE / "suites"))]
     what = f"{type(error).__name__}: {error}".removesuffix(": ").replace(f"{Path.cwd()}/", "")
     if isinstance(error, SyntaxError) or not (theirs or bundled):

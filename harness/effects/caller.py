@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
@@ -41,6 +42,8 @@ class Caller:
         self.recorded = board.recorded_case(board.cassette, (case_id, repeat))
         self._earlier = board.recorded_case(board.earlier, (case_id, repeat))
         self._slots: asyncio.Semaphore | None = None
+        # A case's threads make calls too.
+        self._numbering = threading.Lock()
         self._next_occurrence: Counter[tuple[str, Request]] = Counter()
         self._taken: set[tuple[str, Request, int]] = set()
 
@@ -56,7 +59,7 @@ class Caller:
 
     async def facts(self, service: Service) -> Facts:
         """What the service is, for a request that depends on it."""
-        self._enlist()
+        self.enlist()
         route = self.board.routes.get(service.key) or await self.board.route(service)
         if route.facts is not None:
             return route.facts
@@ -72,14 +75,15 @@ class Caller:
         self, service: Service, request: Request, send: Send, *, seeded: bool = False, prompt: str | None = None
     ) -> Response:
         """With `seeded`, a seed that follows from the call's place is added to the JSON body."""
-        board, where, branch = self.board, self.where(), self._enlist()
+        board, where, branch = self.board, self.where(), self.enlist()
         route = board.routes.get(service.key) or await board.route(service)
         step = where["step"]
         request = request._replace(
             target=board.world.secrets.remove(request.target), body=board.world.secrets.remove(request.body)
         )
         request_at = functools.partial(self._with_seed if seeded else _as_it_is, request, step)
-        occurrence = self._occurrence(step, request, branch, request_at)
+        with self._numbering:
+            occurrence = self._occurrence(step, request, branch, request_at)
         request = request_at(occurrence)
         source: Source = "recording"
         timing = {}
@@ -116,7 +120,8 @@ class Caller:
         kind, service, *_ = first.request
         return Diverged(f"{_at(first.step)}Nothing asked for the recorded {kind} call to {service}{more}.")
 
-    def _enlist(self) -> str:
+    def enlist(self) -> str:
+        """Keeps the case open until the running task ends, and returns the name of its branch."""
         if self.closed:
             raise RuntimeError(f"Case {self.case_id} has finished. Await every task that it starts.")
         branch = place.branch.get() or self.trunk

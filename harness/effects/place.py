@@ -18,10 +18,12 @@ class Scope(NamedTuple):
 class Branch:
     """One task of a case. It is named by the order of creation, which timing cannot change."""
 
-    __slots__ = ("_events", "_prefix", "_spawned", "name")
+    __slots__ = ("_events", "_prefix", "_spawned", "name", "parent", "task")
 
-    def __init__(self, name: str = "", prefix: str = "") -> None:
+    def __init__(self, name: str = "", prefix: str = "", parent: "Branch | None" = None) -> None:
         self.name = name
+        self.parent = parent
+        self.task: asyncio.Task[Any] | None = None
         self._prefix = prefix
         self._events = self._spawned = 0
 
@@ -31,7 +33,7 @@ class Branch:
 
     def spawn(self) -> "Branch":
         self._spawned += 1
-        return Branch(f"{self.name}.{self._spawned}".lstrip("."), self.next_position() + ".")
+        return Branch(f"{self.name}.{self._spawned}".lstrip("."), self.next_position() + ".", self)
 
 
 _OUTSIDE_ANY_STEP = Scope()
@@ -50,10 +52,15 @@ def naming_branches(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         return
 
     def create_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        if (parent := branch.get()) is not None and options.get("context") is None:
+        parent = branch.get()
+        child = parent.spawn() if parent and options.get("context") is None else None
+        if child:
             options["context"] = contextvars.copy_context()
-            options["context"].run(branch.set, parent.spawn())
-        return previous(loop, coroutine, **options) if previous else asyncio.Task(coroutine, loop=loop, **options)
+            options["context"].run(branch.set, child)
+        task = previous(loop, coroutine, **options) if previous else asyncio.Task(coroutine, loop=loop, **options)
+        if child:
+            child.task = task
+        return task
 
     vars(create_task)["names_branches"] = True
     loop.set_task_factory(create_task)

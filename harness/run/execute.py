@@ -18,7 +18,7 @@ from harness.run.selection import Selection
 from harness.suite import Case, CaseFunction
 
 _CASES_BETWEEN_PAUSES = 32
-"""A replayed case never waits, so the loop must be given its turn now and then."""
+"""A replayed case never waits, nor does one that calls blocking clients, so the loop must be given its turn now and then."""
 
 
 class Watcher(Protocol):
@@ -61,7 +61,7 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
     async def work() -> None:
         for done, (case_id, repeat, case) in enumerate(jobs, 1):
             await run.run_case(case_id, repeat, functools.partial(_run_function, function, case))
-            if done % _CASES_BETWEEN_PAUSES == 0:
+            if done % _CASES_BETWEEN_PAUSES == 0 or plan.mode != "replay":
                 await asyncio.sleep(0)
 
     main = asyncio.current_task()

@@ -20,6 +20,7 @@ from harness.effects.switchboard import Switchboard
 from harness.effects.tool import Tool
 from harness.errors import HarnessError, LogError
 from harness.events import SHARED, CallFinished, CaseFinished, Origin, RunFinished, RunInfo, RunStarted
+from harness.interop.watch import Watch
 from harness.live.world import World
 from harness.log.fold import fold
 from harness.log.journal import Journal, new_run_id
@@ -78,6 +79,7 @@ class Run:
                 pinned=plan.pinned,
                 keeps_other_cases=plan.keeps_other_cases,
             )
+            self._watch = resources.enter_context(Watch(self.board))
             self._info = self.board.emit(RunStarted(data=self._describe())).data
             journal.flush()
             resources.callback(asyncio.create_task(_keep_synced(journal)).cancel)
@@ -97,9 +99,11 @@ class Run:
         caller = Caller(self.board, case_id, repeat)
         place.branch.set(caller.trunk)
         place.scope.set(place.Scope())
-        return Context(caller, self.settings, self._library, self._services, self._shared.get), caller
+        ctx = Context(caller, self.settings, self._library, self._services, self._shared.get, self._watch.open(caller))
+        return ctx, caller
 
     async def close_case(self, ctx: Context, caller: Caller, raised: BaseException | None, began: float) -> CaseResult:
+        await self._watch.close(caller)
         status, message = await close_case(ctx, caller, raised)
         place.branch.set(None)
         if caller.recorded:

@@ -111,7 +111,10 @@ class Promptfoo:
 
 
 class Cassetter:
-    """It only plays responses: it logs and scores nothing, so it takes part in replays alone."""
+    """It only plays responses: it logs and scores nothing, so it takes part in replays alone.
+
+    TOML is its faster format, and it refuses to load a YAML cassette of 5,000 calls.
+    """
 
     name = "cassetter"
     script = """
@@ -126,7 +129,7 @@ async def main(url, mode):
             body = {"model": "m", "messages": [{"role": "user", "content": case["input"]}]}
             reply = await client.post(url, json=body)
             assert reply.json()["choices"][0]["message"]["content"] == case["target"]
-    with use_cassette("cassette.yaml", record_mode=mode, match_on=["method", "uri", "json_body"]):
+    with use_cassette("cassette.toml", record_mode=mode, match_on=["method", "uri", "json_body"]):
         async with httpx.AsyncClient(trust_env=False, timeout=600) as client:
             await asyncio.gather(*(work(client) for _ in range(32)))
 
@@ -138,7 +141,7 @@ asyncio.run(main(sys.argv[1] + "/chat/completions", sys.argv[2]))
         self.command = [peers / "venv/bin/python", "-c", self.script]
 
     def record(self, url):
-        (self.folder / "cassette.yaml").unlink(missing_ok=True)
+        (self.folder / "cassette.toml").unlink(missing_ok=True)
         return measure([*self.command, url, "all"], self.folder)
 
     def replay(self, url):
