@@ -1,0 +1,1 @@
+"""A run, or a pair of runs, as one HTML file."""

@@ -1,0 +1,12 @@
+-- Each case that the runs began, with the gravest status among its repeats.
+SELECT
+    case_id, run_id,
+    coalesce(arg_max_null(status, gravity) FILTER (type = 'CaseFinished'), 'unfinished') AS status,
+    arg_max_null(message, gravity) FILTER (type = 'CaseFinished') AS message,
+    count(*) FILTER (type IN ('OutputRejected', 'AttemptFailed')) AS retries,
+    count(*) AS events
+FROM (
+    SELECT *, list_position(['passed', 'failed', 'blocked', 'diverged', 'error'], status) AS gravity
+    FROM events WHERE run_id IN $runs AND case_id <> ''
+)
+GROUP BY case_id, run_id

@@ -1,0 +1,12 @@
+-- The events of the cases in a JSON list, in its order. A long case keeps its beginning and its end.
+WITH wanted AS (
+    SELECT unnest(ids) AS case_id, generate_subscripts(ids, 1) AS rank FROM (SELECT $cases::JSON::VARCHAR[] AS ids)
+), numbered AS (
+    SELECT
+        *,
+        row_number() OVER (PARTITION BY run_id, case_id, repeat ORDER BY position, seq) AS nth,
+        count(*) OVER (PARTITION BY run_id, case_id, repeat) AS events
+    FROM timeline JOIN wanted USING (case_id) WHERE run_id IN $runs
+)
+FROM numbered WHERE $most::BIGINT IS NULL OR least(nth, events - nth + 1) <= $most::BIGINT // 2
+ORDER BY rank, repeat, nth
