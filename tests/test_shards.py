@@ -64,19 +64,13 @@ def test_a_cluster_finishes_the_run_when_a_worker_is_killed(project, whole, serv
     local = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 2, "threads_per_worker": 1}
     with distributed.LocalCluster(**local) as cluster, distributed.Client(cluster) as client:
         monkeypatch.delenv("HARNESS_API_KEY")
-        victim = psutil.Process(next(iter(cluster.workers.values())).pid)
+        workers = [psutil.Process(nanny.pid) for nanny in cluster.workers.values()]
         healthy = server.script
 
         def script(asked):
-            time.sleep(0.1)
-            # A worker that has made calls holds a connection to this server.
-            if (
-                len(server.asked) >= 5
-                and not killed
-                and port in {c.raddr[1] for c in victim.net_connections() if c.raddr}
-            ):
-                killed.append(True)
-                victim.kill()
+            if len(server.asked) >= 4 and not killed:
+                killed.append(next(w for w in workers if port in {c.raddr[1] for c in w.net_connections() if c.raddr}))
+                killed[0].kill()
             return healthy(asked)
 
         killed, port = [], urlsplit(server.url).port

@@ -18,7 +18,7 @@ from harness.run.selection import Selection
 from harness.suite import Case, CaseFunction
 
 _CASES_BETWEEN_PAUSES = 32
-"""A replayed case never waits, nor does one that calls blocking clients, so the loop must be given its turn now and then."""
+"""A case may never wait, so the loop must be given its turn: after each live case, and now and then in a replay."""
 
 
 class Watcher(Protocol):
