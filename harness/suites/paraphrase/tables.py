@@ -1,0 +1,63 @@
+"""The suite's tables, as SQL over store/views/40_paraphrase.sql. `harness variants`, `diff` and `report` show them."""
+
+_THIS_RUN = "run_id = getvariable('run')"
+_GROUP_COLUMNS = '"group", diagnosis, wordings, ok, misranked AS "A", missing AS "B", spread, worst'
+
+RUN = f"""
+SELECT paraphrase_runs.*, status, answered_by FROM paraphrase_runs JOIN runs USING (run_id) WHERE {_THIS_RUN}"""
+
+EVERY_GROUP = f'SELECT * EXCLUDE (run_id) FROM paraphrase_groups WHERE {_THIS_RUN} ORDER BY "group"'
+
+QUERIES = f"""
+SELECT
+    case_id AS id, "group", lang, coalesce(class, status) AS class, recall_narrow, recall_pool, ranks, answer, query
+FROM paraphrase_queries LEFT JOIN cases USING (run_id, case_id, repeat) WHERE {_THIS_RUN} ORDER BY 2, 1, repeat"""
+
+TOTALS = f"""
+SELECT groups, fully_consistent, a_dominant, b_dominant, mean_spread, always_failing, pool_possibly_truncated
+FROM paraphrase_runs WHERE {_THIS_RUN} AND groups > 0"""
+
+GROUPS = f"""
+SELECT {_GROUP_COLUMNS} FROM paraphrase_groups WHERE {_THIS_RUN} AND NOT always_fails
+ORDER BY spread DESC NULLS FIRST, missing DESC, misranked DESC, "group\""""
+
+ALWAYS_FAILING = f'SELECT {_GROUP_COLUMNS} FROM paraphrase_groups WHERE {_THIS_RUN} AND always_fails ORDER BY "group"'
+
+ANSWERS = f"""
+SELECT "group", answers, diagnosis AS retrieval FROM paraphrase_groups WHERE {_THIS_RUN} AND answers IS NOT NULL
+ORDER BY answers = 'consistent', "group\""""
+
+LANGUAGES = f"""
+SELECT
+    coalesce(lang, '(none)') AS lang, count(*) AS queries, count(*) FILTER (class = 'Ok') AS ok,
+    count(*) FILTER (class = 'MisRanked') AS misranked, count(*) FILTER (class = 'Missing') AS missing,
+    count(*) FILTER (class = 'NoExpected') AS no_expected, count(*) - count(class) AS unsearched,
+    favg(recall_narrow) AS recall_narrow, favg(recall_pool) AS recall_pool
+FROM paraphrase_queries WHERE {_THIS_RUN} GROUP BY ALL ORDER BY 1"""
+
+SIDES = f"""
+SELECT
+    coalesce(dimensions['side'], 'fused') AS side,
+    favg(value) FILTER (name = 'recall_narrow') AS recall_narrow,
+    favg(value) FILTER (name = 'recall_pool') AS recall_pool
+FROM scores WHERE {_THIS_RUN} AND name IN ('recall_narrow', 'recall_pool')
+GROUP BY side QUALIFY count(*) OVER () > 1 ORDER BY side = 'fused', side"""
+
+METRICS = "FROM paraphrase_mean_metrics(getvariable('run'))"
+INDEX_COST = "FROM paraphrase_index_cost(getvariable('run'))"
+REMEDY = "FROM paraphrase_remedy(getvariable('run'))"
+CHANGED_GROUPS = "FROM paraphrase_changes(getvariable('baseline'), getvariable('run'))"
+
+GAIN_AND_COST = """
+SELECT 'A' AS run, * FROM paraphrase_gain_and_cost(getvariable('baseline'))
+UNION ALL SELECT 'B', * FROM paraphrase_gain_and_cost(getvariable('run')) ORDER BY run"""
+
+SUMMARY = {
+    "Consistency": TOTALS,
+    "Metrics": METRICS,
+    "Each side alone": SIDES,
+    "Groups rescued or hurt": CHANGED_GROUPS,
+    "Gain and cost": GAIN_AND_COST,
+    "Index-time cost": INDEX_COST,
+    "Remedy": REMEDY,
+}
