@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,6 +40,15 @@ def _shard(_: click.Context, __: click.Parameter, value: str | None) -> tuple[in
     return int(match[1]), int(match[2])
 
 
+def _rate(_: click.Context, __: click.Parameter, value: str | None) -> Fraction | None:
+    if value is None:
+        return None
+    match = re.fullmatch(r"(\d{1,3}(?:\.\d{1,20})?|\.\d{1,20}) ?(%?)", value.strip())
+    if not match or (number := Fraction(match[1])) > 100:
+        raise click.BadParameter(f"{value!r} is not a rate, such as 0.9 or 90%")
+    return number / 100 if match[2] or number > 1 else number
+
+
 store = click.option("--store", type=FILE, default=DEFAULT_STORE, show_default=True, help="The log.")
 output_format = click.option("--format", type=click.Choice(FORMATS), default="table", help="How to print the result.")
 
@@ -54,6 +64,13 @@ running = together(
 selecting = together(
     click.option("--only", multiple=True, metavar="ID", help="Take this case alone. Repeat it for several."),
     click.option("--shard", callback=_shard, metavar="I/N", help="Take the I-th of N stable shares of the cases."),
+    click.option("--cluster", metavar="ADDRESS", help="Hand the shards to this Dask scheduler."),
+)
+
+gating = together(
+    click.option("--junit", type=FILE, help="Also write the result as JUnit XML."),
+    click.option("--fail-under", callback=_rate, metavar="RATE", help="Pass if this share of verdicts do, as in 90%."),
+    click.option("--baseline", metavar="RUN", help="Pass unless a verdict has regressed since this run or cassette."),
 )
 
 endpoint = together(

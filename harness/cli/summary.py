@@ -1,7 +1,12 @@
 """What is printed when a run ends."""
 
 import textwrap
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
+import click
+
+from harness.ci.gates import Check
 from harness.cli.printing import FOR_PEOPLE, case_counts, print_rows, print_suite_summary, say, tell
 from harness.errors import HarnessError
 from harness.log.reading import Log, Rows
@@ -9,6 +14,9 @@ from harness.run.commands import record_command, replay_command, resume_command
 from harness.run.plan import Plan
 from harness.run.result import RunResult
 from harness.status import STATUSES
+
+if TYPE_CHECKING:
+    from harness.analysis.diff import Tally
 
 
 def print_result(result: RunResult, format: str, *, suite_summary: bool = True, problems: bool = True) -> None:
@@ -21,18 +29,37 @@ def print_result(result: RunResult, format: str, *, suite_summary: bool = True, 
             say("", format)
         except HarnessError as error:
             tell(f"The suite's own summary is left out. {error}")
-    for line in [*(_problems(result) if problems else ()), *_totals(result), *result.notes]:
+    for line in [*(_problems(result) if problems else ()), *totals(result), *result.notes]:
         say(line, format)
 
 
-def print_next_steps(plan: Plan, result: RunResult, base_url: str | None = None) -> None:
+def print_comparison(format: str, log: Log, baseline: str, run_id: str) -> "Tally":
+    """A program that reads stdout is given one result, the run's."""
+    from harness.analysis.diff import tally
+    from harness.cli.diff import print_diff
+
+    if format not in FOR_PEOPLE:
+        return tally(log, baseline, run_id)
+    click.echo()
+    return print_diff(log, baseline, run_id, format)
+
+
+def print_checks(result: RunResult, checks: Sequence[Check], format: str) -> None:
+    say("", format)
+    for check in checks:
+        say(f"{check.option} {check.status}. {check.finding}", format)
+    if not checks:
+        say(f"No gate can pass a run whose status is {result.status}.", format)
+
+
+def next_steps(plan: Plan, result: RunResult, base_url: str | None = None) -> Iterator[str]:
     unfinished = result.status in ("blocked", "interrupted") or (result.status == "error" and result.calls["live"])
     if result.mode != "replay" and (unfinished or result.mode == "fallback"):
-        tell(f"To finish it without paying twice:  {resume_command(plan, result.run_id, base_url)}")
+        yield f"To finish it without paying twice:  {resume_command(plan, result.run_id, base_url)}"
         if result.status == "blocked" and result.cassette.exists():
-            tell(f"To replay the cassette meanwhile:   {replay_command(plan)}")
+            yield f"To replay the cassette meanwhile:   {replay_command(plan)}"
     elif result.status == "diverged":
-        tell(f"To record what changed:  {record_command(plan)}")
+        yield f"To record what changed:  {record_command(plan)}"
 
 
 def _problems(result: RunResult) -> list[str]:
@@ -47,7 +74,7 @@ def _problems(result: RunResult) -> list[str]:
     return [*lines, ""] if lines else []
 
 
-def _totals(result: RunResult) -> list[str]:
+def totals(result: RunResult) -> list[str]:
     verdicts = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in result.verdicts.most_common())
     lines = [
         f"Run {result.run_id}: {result.recipe.suite}, {result.mode}, {result.status}",
@@ -60,7 +87,7 @@ def _totals(result: RunResult) -> list[str]:
         lines.append("  not a live run: the service was down, and the cassette answered in its place")
     if result.recipe.only or result.recipe.shard:
         shard = result.recipe.shard
-        lines.append(f"  part of the suite: {f'shard {shard[0]}/{shard[1]}' if shard else 'the cases named by --only'}")
+        lines.append(f"  part of the suite: {f'shard {shard[0]}/{shard[1]}' if shard else 'the selected cases'}")
     if result.digest:
         verdict = ", as recorded" if result.reproduced else ", not as recorded" if result.recorded_digest else ""
         lines.append(f"  digest: {result.digest}{verdict}")

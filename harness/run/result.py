@@ -9,6 +9,8 @@ from harness.events import CallFinished, CaseEvent, CaseFinished, Mode, Recipe, 
 from harness.status import EXIT_CODES, STATUSES, RunStatus, Status
 
 _EXAMPLES = 5
+_BRIEF, _FULL = 120, 2000
+"""How many characters of a value are shown."""
 
 
 class CaseResult(NamedTuple):
@@ -23,10 +25,20 @@ class CaseResult(NamedTuple):
         failed = self.failed_verdicts()
         if self.finished.message or not failed:
             return self.finished.message or ""
-        first, more = failed[0], f" (and {len(failed) - 1} more)" * (len(failed) > 1)
-        cell = " ".join([first.name, *(first.dimensions or {}).values()])
-        got = "was never reached" if first.actual is None else f"got {first.actual[:120]!r}"
-        return f"{cell}: expected {(first.expected or '')[:120]!r}, {got}{more}"
+        return _mismatch(failed[0], _BRIEF) + f" (and {len(failed) - 1} more)" * (len(failed) > 1)
+
+    def details(self) -> str:
+        """As `reason`, with every verdict that failed."""
+        lines = [self.finished.message] if self.finished.message else []
+        for verdict in self.failed_verdicts():
+            lines += [_mismatch(verdict, _FULL), *([f"  {verdict.message[:_FULL]}"] if verdict.message else [])]
+        return "\n".join(lines)
+
+
+def _mismatch(verdict: VerdictRecorded, longest: int) -> str:
+    cell = " ".join([verdict.name, *(verdict.dimensions or {}).values()])
+    got = "was never reached" if verdict.actual is None else f"got {verdict.actual[:longest]!r}"
+    return f"{cell}: expected {(verdict.expected or '')[:longest]!r}, {got}"
 
 
 @dataclass

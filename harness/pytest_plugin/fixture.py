@@ -1,0 +1,182 @@
+"""A test that uses `ctx`: a run of one case, with a cassette of its own. It ends when the test function does."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import time
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import pytest
+
+from harness.context import Context
+from harness.errors import CaseStopped, HarnessError, LogError, Rejected
+from harness.log.reading import Log
+from harness.paths import relative
+from harness.pytest_plugin import outcomes
+from harness.pytest_plugin.bridge import Bridge
+from harness.pytest_plugin.layout import cassette_of, name_in_file, root_of, store_of
+from harness.pytest_plugin.loop import block_on
+from harness.pytest_plugin.tally import tally_of
+from harness.run.plan import Plan, plan_record, plan_replay
+from harness.run.result import CaseResult
+from harness.run.run import Run
+from harness.suite import Suite
+
+SUITE = "pytest"
+
+_FAILURES = (AssertionError, pytest.fail.Exception, Rejected)
+_RUN = pytest.StashKey["TestRun"]()
+
+
+@contextlib.contextmanager
+def case_of(item: pytest.Item) -> Iterator[Context]:
+    test = item.stash[_RUN] = TestRun(item)
+    try:
+        yield test.bridge.ctx
+    finally:
+        del item.stash[_RUN]
+        test.close()
+
+
+class TestRun:
+    def __init__(self, item: pytest.Item) -> None:
+        self._item = item
+        self._name = name_in_file(item)
+        self._root = root_of(item.path.parent, item.config)
+        self._cassette = cassette_of(item)
+        self._mode = item.config.getoption("harness")
+        self._tally = tally_of(item.config)
+        self._tally.used.add(str(self._cassette))
+        self._began = time.perf_counter()
+        if self._mode == "replay" and not self._cassette.exists():
+            self._tally.counts["error"] += 1
+            outcomes.stop("error", outcomes.missing(self._cassette, item, self._name))
+        try:
+            with contextlib.chdir(self._root):
+                self._run = Run(self._plan(), 1)
+                self.bridge = block_on(self._open)
+        except HarnessError as error:
+            self._tally.counts["error"] += 1
+            outcomes.stop("error", str(error))
+        self._is_open = True
+
+    def end(self, raised: BaseException | None) -> None:
+        """Raises whatever the test's outcome should be instead of its own."""
+        caller, is_skipped = self.bridge.caller, isinstance(raised, pytest.skip.Exception)
+        is_stopped = bool(caller.stops) or isinstance(raised, CaseStopped)
+        if isinstance(raised, KeyboardInterrupt | pytest.exit.Exception):
+            return
+        # A skipped test has not made all its calls. Only its first recording is kept, so that a replay can skip too.
+        if is_skipped and not is_stopped and self._cassette.exists():
+            return
+        try:
+            with contextlib.chdir(self._root):
+                case = block_on(functools.partial(self._finish, raised))
+        except HarnessError as error:
+            outcomes.stop("error", str(error))
+        finally:
+            self.close()
+        status = case.finished.status
+        if caller.stops or status in ("blocked", "diverged"):
+            outcomes.stop(status, case.reason(), outcomes.advice(status, self._item, self._name))
+        if raised is None and status == "failed":
+            outcomes.fail(case.details())
+
+    def close(self) -> None:
+        """A run that was not ended is logged as interrupted, and leaves its cassette as it was."""
+        if self._is_open:
+            self._is_open = False
+            block_on(self._resources.aclose)
+            self._tally.count(self._run.result)
+
+    def _plan(self) -> Plan:
+        item, store = self._item, store_of(self._root, self._item.config)
+        self._tally.stores.add(str(store))
+        suite = Suite(SUITE, cases=())
+        suite.folder, suite.reference = item.path.parent, relative(item.path)
+        if self._mode == "replay":
+            plan = plan_replay(suite, cassette=self._cassette, store=store)
+        else:
+            plan = plan_record(suite, reuse=self._mode == "reuse", cassette=self._cassette, store=store)
+            plan.logged_runs = _logged_runs(store) if plan.cassette else None
+        plan.label, plan.fold = f"{suite.reference}::{self._name}", False
+        return plan
+
+    async def _open(self) -> Bridge:
+        async with contextlib.AsyncExitStack() as resources:
+            resources.enter_context(self._run.plan)
+            await resources.enter_async_context(self._run)
+            bridge = Bridge(self._run, self._name)
+            self._resources = resources.pop_all()
+        return bridge
+
+    async def _finish(self, raised: BaseException | None) -> CaseResult:
+        ctx, caller = self.bridge.ctx, self.bridge.caller
+        if raised is not None and caller.recorded:
+            # The calls that come after an exception went unasked because of it, and it is what the user must see.
+            caller.recorded.unused.clear()
+        with self.bridge.inside():
+            if isinstance(raised, pytest.skip.Exception):
+                ctx.not_applicable("test", message=str(raised))
+                raised = None
+            elif raised is None or isinstance(raised, _FAILURES):
+                message = None if raised is None else str(raised)
+                ctx.verdict("test", expected="passed", actual="failed" if raised else "passed", message=message)
+                raised = None
+            case = await self._run.close_case(ctx, caller, raised, self._began)
+        self._run.finish()
+        return case
+
+
+@functools.cache
+def _logged_runs(store: Path) -> frozenset[str]:
+    """Read once, so that replacing a cassette need not ask the log whether it holds the old run."""
+    try:
+        with Log.open(store, patience=1) as log:
+            rows = log.select("SELECT data ->> '$.origin.run_id' FROM events WHERE seq = 0").rows
+    except LogError:
+        return frozenset()
+    return frozenset(run_id for (run_id,) in rows)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    if not ((test := item.stash.get(_RUN, None)) and isinstance(item, pytest.Function)):
+        return (yield)
+    function = item.obj
+    is_async = inspect.iscoroutinefunction(function)
+    item.obj = test.bridge.around(function) if is_async else function
+    try:
+        with contextlib.nullcontext() if is_async else test.bridge.inside():
+            yield
+    except BaseException as raised:
+        test.end(raised)
+        raise
+    finally:
+        item.obj = function
+    return test.end(None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    """Ends the run of a test that never began, because one of its fixtures skipped it or got no answer."""
+    test = item.stash.get(_RUN, None)
+    if not (test and call.when == "setup" and call.excinfo):
+        return
+    if test.bridge.caller.stops or call.excinfo.errisinstance(pytest.skip.Exception):
+        try:
+            test.end(call.excinfo.value)
+        except outcomes.Unjudged:
+            call.excinfo = pytest.ExceptionInfo.from_current()
+
+
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    """Runs an async test that no other plugin has taken."""
+    __tracebackhide__ = True
+    if not (_RUN in pyfuncitem.stash and inspect.iscoroutinefunction(pyfuncitem.obj)):
+        return None
+    asyncio.run(pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}))
+    return True

@@ -1,0 +1,56 @@
+"""A case's status as a test's outcome: a failed verdict is a failure, and whatever left no verdict is an error."""
+
+import os
+import shlex
+from collections.abc import Generator
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+from harness.redaction import Secrets
+from harness.render.text import for_terminal
+
+Node = pytest.Item | pytest.Collector
+
+
+class Unjudged(pytest.fail.Exception):  # type: ignore[name-defined, misc]
+    """The test was blocked, diverged or could not run, so it says nothing about the model."""
+
+
+def stop(status: str, reason: str, advice: str = "") -> NoReturn:
+    message = Secrets().remove_from_message(f"{status}: {reason}\n{advice}".strip())
+    raise Unjudged(for_terminal(message), pytrace=False) from None
+
+
+def fail(reason: str) -> NoReturn:
+    pytest.fail(for_terminal(reason), pytrace=False)
+
+
+def advice(status: str, node: Node, name: str) -> str:
+    """What to do about a replay of `name`, in the node's file, that ended so."""
+    is_cured_by_recording = status in ("diverged", "blocked") and node.config.getoption("harness") == "replay"
+    return _how_to_record(node, name) if is_cured_by_recording else ""
+
+
+def missing(cassette: Path, node: Node, name: str) -> str:
+    return f"There is no cassette at {_from_start(cassette, node)}.\n{_how_to_record(node, name)}"
+
+
+def _how_to_record(node: Node, name: str) -> str:
+    return "To record it:  " + shlex.join(["pytest", "--harness=reuse", f"{_from_start(node.path, node)}::{name}"])
+
+
+def _from_start(path: Path, node: Node) -> str:
+    return os.path.relpath(path, node.config.invocation_params.dir)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if call.excinfo and isinstance(call.excinfo.value, Unjudged):
+        # pytest, JUnit and other plugins know an error only as a failure outside the call. No xfail mark excuses it.
+        report.outcome, report.longrepr = "failed", str(call.excinfo.value)
+        report.when = "setup" if report.when == "call" else report.when
+        vars(report).pop("wasxfail", None)
+    return report
