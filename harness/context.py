@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import urlencode
 
 from pydantic import BaseModel
@@ -19,16 +19,23 @@ from harness.effects.tool import ExecResult, Files, Tool, execute
 from harness.encoding import as_text, dumps, storable, text_hash
 from harness.errors import Exhausted, Rejected
 from harness.events import ArtifactProduced, OutputRejected, ScoreRecorded, VerdictRecorded
+from harness.interop.cases import OpenCase, holding
 from harness.live.settings import DEFAULT
 from harness.prompts import Library
 from harness.status import VerdictStatus, worst
 
 if TYPE_CHECKING:
     import httpx
+    from openai import AsyncOpenAI, OpenAI
+
+    from harness.interop.clients import CaseTransport
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Service)
 Share = Callable[[Caller, str, Callable[["Context"], Awaitable[Any]]], Awaitable[Any]]
+
+# The endpoint gives the real address and key, and retries are ours.
+_SDK_OPTIONS: dict[str, Any] = {"base_url": "http://harness.invalid/v1", "api_key": "unused", "max_retries": 0}
 
 
 class Context:
@@ -39,7 +46,7 @@ class Context:
         library: Library,
         services: dict[tuple[type, str], Any],
         share: Share,
-        case: Any = None,
+        case: OpenCase,
     ) -> None:
         self.case_id = caller.case_id
         self.repeat = caller.repeat
@@ -121,15 +128,68 @@ class Context:
         content: str | bytes = b"",
     ) -> "httpx.Response":
         """Calls a URL, or a path under `endpoint`. An outage blocks the case; any other status is returned."""
-        from harness.effects.web import http
+        import httpx
+
+        from harness.effects.web import UNNAMED, http
+        from harness.effects.wire import Sent
 
         if params:
             url += ("&" if "?" in url else "?") + urlencode(params, doseq=True)
         if json is not None:
             content, headers = dumps(json), {"content-type": "application/json", **(headers or {})}
-        named = None if endpoint is None else self._service(Endpoint, endpoint, Endpoint)
+        lowered = {name.lower(): value for name, value in (headers or {}).items()}
         body = content.encode() if isinstance(content, str) else content
-        return await http(self._caller, named, method.upper(), url, headers or {}, body)
+        status, kept, answer = await http(self._caller, self._named(endpoint), Sent(method.upper(), url, lowered, body))
+        asked = httpx.Request(method, f"http://{UNNAMED}.invalid")
+        return httpx.Response(status, headers=httpx.Headers(kept, encoding="utf-8"), content=answer, request=asked)
+
+    def openai(self, endpoint: str | Endpoint = DEFAULT, **options: Any) -> "AsyncOpenAI":
+        """The official SDK's client for an endpoint. It needs no address or key; `model=""` is the endpoint's model."""
+        from openai import AsyncOpenAI
+
+        return AsyncOpenAI(**_SDK_OPTIONS | options, http_client=cast(Any, self.http_client(endpoint)))
+
+    def sync_openai(self, endpoint: str | Endpoint = DEFAULT, **options: Any) -> "OpenAI":
+        """As `openai`, for blocking code."""
+        from openai import OpenAI
+
+        return OpenAI(**_SDK_OPTIONS | options, http_client=cast(Any, self.sync_http_client(endpoint)))
+
+    def http_client(self, endpoint: str | Endpoint | None = DEFAULT, **options: Any) -> "httpx.AsyncClient":
+        """A client on `transport`, which an SDK takes as its `http_client`."""
+        import httpx
+
+        return httpx.AsyncClient(transport=self.transport(endpoint), **options)
+
+    def sync_http_client(self, endpoint: str | Endpoint | None = DEFAULT, **options: Any) -> "httpx.Client":
+        """As `http_client`, for blocking code."""
+        import httpx
+
+        return httpx.Client(transport=self.transport(endpoint), **options)
+
+    def transport(self, endpoint: str | Endpoint | None = DEFAULT) -> "CaseTransport":
+        """Makes calls of a client's requests: httpx or httpx2, sync or async.
+
+        What is meant for a model goes to `endpoint`. The rest, and with None all, goes where its URL says.
+        """
+        from harness.interop.clients import CaseTransport
+
+        return CaseTransport(self._case, self._named(endpoint))
+
+    def capture(self, endpoint: str | Endpoint | None = None) -> contextlib.AbstractContextManager[None]:
+        """Makes calls of what code in the block sends with requests, urllib3, http.client, aiohttp or httpx.
+
+        Each goes where its URL says, unless `endpoint` is given and it is meant for a model.
+        """
+        from harness.interop.capture import capture
+
+        return capture(self._case, self._named(endpoint))
+
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """Code in the block is not captured, and may open real connections in a replay, as to a test's database."""
+        with self._case.entered(), holding(place.branch, None):
+            yield
 
     async def call(self, function: Callable[..., Any] | Function, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a function, sync or async, and returns its result as JSON gives it back. Raises FunctionFailed."""
@@ -264,6 +324,9 @@ class Context:
                 dimensions=texts,
             )
         )
+
+    def _named(self, endpoint: str | Endpoint | None) -> Endpoint | None:
+        return None if endpoint is None else self._service(Endpoint, endpoint, Endpoint)
 
     def _service(self, kind: type[S], given: str | S, undeclared: Callable[[str], S]) -> S:
         if isinstance(given, Service):

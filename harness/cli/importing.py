@@ -2,10 +2,10 @@ from pathlib import Path
 
 import click
 
-from harness.cassette.importing import import_cassette
-from harness.cassette.reader import Cassette
 from harness.cli import options
 from harness.cli.printing import print_rows
+from harness.errors import CassetteError, HarnessError, InputError
+from harness.interop.importing import Importer
 from harness.log.reading import Log, Rows
 
 
@@ -15,11 +15,17 @@ from harness.log.reading import Log, Rows
 @options.store
 @options.output_format
 def import_(files: tuple[Path, ...], name: str | None, store: Path, format: str) -> None:
-    """Put cassettes in the log as runs. No code is run."""
-    rows = []
+    """Put cassettes in the log as runs: this tool's, or any vcrpy cassette in YAML or JSON. No code is run."""
+    importer, rows, problems = Importer(store, name), [], []
     for file in files:
-        with Cassette(file) as cassette:
-            run_id, is_new = import_cassette(cassette, store, label=name)
-        rows.append((str(file), run_id, "imported" if is_new else "already in the log"))
-    with Log.open(store):
-        print_rows(Rows(["file", "run_id", "result"], rows), format)
+        try:
+            run_id, is_new = importer.add(file)
+        except (CassetteError, InputError) as error:
+            problems.append(str(error))
+        else:
+            rows.append((str(file), run_id, "imported" if is_new else "already in the log"))
+    if rows:
+        with Log.open(store):
+            print_rows(Rows(["file", "run_id", "result"], rows), format)
+    if problems:
+        raise HarnessError("\n".join(problems))

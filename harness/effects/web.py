@@ -1,116 +1,88 @@
 """HTTP calls to anything that is not a model."""
 
-import base64
-import hashlib
-import json
-from collections.abc import Mapping
-from urllib.parse import parse_qsl, urlencode, urlsplit
-
-import httpx
+from collections.abc import Callable
+from typing import TypeVar
+from urllib.parse import urlsplit
 
 from harness.calls import Request, Response
 from harness.effects.caller import Caller
 from harness.effects.endpoint import Endpoint
 from harness.effects.service import Service
-from harness.encoding import dumps
+from harness.effects.wire import Sent, credentials_in, restored_response, stored_request, stored_response, tokens_issued
 from harness.errors import Refused
 from harness.live.address import locate, parse_url
 from harness.live.attempts import Attempts
 from harness.live.failures import UNAVAILABLE, Received, unavailable
 from harness.live.settings import DEFAULT, variable
-from harness.redaction import MASK, SECRET_FIELD, SECRET_NAME, Secrets
+from harness.live.world import World
+from harness.redaction import Secrets
+
+T = TypeVar("T")
 
 UNNAMED = "http"
-KEPT_HEADERS = ("content-type", "link", "location")
-_BASE64 = "content-transfer-encoding"
 
 
 class WebService(Service):
     kind = "http"
 
+    def __init__(self, name: str, *, reuse: bool) -> None:
+        super().__init__(name, reuse=reuse)
+        self.key = (self.kind, name, reuse)
 
-async def http(
-    caller: Caller, endpoint: Endpoint | None, method: str, url: str, headers: Mapping[str, str], content: bytes
-) -> httpx.Response:
-    """`url` is whole, or a path under the endpoint's address."""
+
+async def http(caller: Caller, endpoint: Endpoint | None, sent: Sent, *, in_api: bool = False) -> Received:
+    """The URL is whole, or a path under the endpoint's address; with `in_api`, under its OpenAI routes."""
     world = caller.board.world
-    service = WebService(endpoint.name, reuse=endpoint.reuse) if endpoint else WebService(UNNAMED)
-    if endpoint and urlsplit(url).netloc:
+    if endpoint and urlsplit(sent.url).netloc:
         raise ValueError("with an endpoint, give a path and not a whole URL")
+    # A stored token is masked, so reusing it would lock the later live calls out.
+    reuse = (endpoint is None or endpoint.reuse) and b"grant_type" not in sent.content
+    service = WebService(endpoint.name if endpoint else UNNAMED, reuse=reuse)
+    answers: list[Received] = []
+
+    def read(received: Received, secrets: Secrets) -> Response:
+        if received.status in UNAVAILABLE:
+            raise unavailable(received)
+        answers.append(received)
+        tokens = tokens_issued(received)
+        for token in tokens:
+            world.secrets.add(token)
+        return stored_response(received, secrets.including(tokens))
 
     async def send(_: Request, attempts: Attempts) -> Response:
-        whole, sent = _destination(caller, endpoint, url)
-        sent |= {name.lower(): value for name, value in headers.items()}
-        secrets = world.secrets.including(credentials_in(sent, whole))
-        secrets.add_url(whole)
+        return await fetch(world, service.name, _addressed(world, endpoint, sent, in_api), attempts, read)
 
-        async def attempt() -> Received:
-            received = await world.transport.send(method, whole, sent, content or None)
-            if received.status in UNAVAILABLE:
-                raise unavailable(received)
-            return received
-
-        line = world.line(service.name, urlsplit(whole).netloc)
-        return stored_response(await line.call(attempt, attempts, secrets), secrets)
-
-    response = await caller.perform(service, stored_request(service.name, method, url, content), send)
-    status, kept, body = restored_response(response)
-    return httpx.Response(
-        status, headers=kept, content=body, request=httpx.Request(method, f"http://{UNNAMED}.invalid")
-    )
+    told = restored_response(await caller.perform(service, stored_request(service.name, sent), send))
+    return _with_credentials(told, answers[-1]) if answers else told
 
 
-def stored_request(service: str, method: str, url: str, content: bytes) -> Request:
-    """The request's identity: no host, no headers, and no value of a field that holds a key."""
-    parts = urlsplit(url)
-    pairs = parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape")
-    query = urlencode(
-        [(name, MASK if SECRET_FIELD.fullmatch(name) else value) for name, value in pairs], errors="surrogateescape"
-    )
-    try:
-        body = _without_key_fields(content.decode())
-    except UnicodeDecodeError:
-        body = f"sha256:{hashlib.sha256(content).hexdigest()}"
-    return Request("http", service, f"{method.upper()} /{parts.path.lstrip('/')}{'?' * bool(query)}{query}", body)
+async def fetch(world: World, name: str, sent: Sent, attempts: Attempts, read: Callable[[Received, Secrets], T]) -> T:
+    """Sends the request, again for as long as `read` raises an AttemptError that allows it."""
+    secrets = world.secrets.including(credentials_in(sent))
+    secrets.add_url(sent.url)
+
+    async def attempt() -> T:
+        return read(await world.transport.send(sent.method, sent.url, sent.headers, sent.content or None), secrets)
+
+    return await world.line(name, urlsplit(sent.url).netloc).call(attempt, attempts, secrets)
 
 
-def stored_response(received: Received, secrets: Secrets) -> Response:
-    headers = {name: secrets.remove(received.headers[name]) for name in KEPT_HEADERS if name in received.headers}
-    remove = secrets.remove_from_message if received.status in (401, 403) else secrets.remove
-    content = remove(received.content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-    try:
-        return Response(received.status, content.decode(), headers)
-    except UnicodeDecodeError:
-        return Response(received.status, base64.b64encode(content).decode(), headers | {_BASE64: "base64"})
-
-
-def restored_response(response: Response) -> Received:
-    headers = {"content-type": "application/json"} if response.headers is None else dict(response.headers)
-    content = base64.b64decode(response.body) if headers.pop(_BASE64, None) else response.body.encode()
-    return Received(response.status, headers, content)
-
-
-def credentials_in(headers: Mapping[str, str], url: str) -> list[str]:
-    in_headers = [value.split()[-1] for name, value in headers.items() if SECRET_NAME.search(name) and value.strip()]
-    return in_headers + [value for name, value in parse_qsl(urlsplit(url).query) if SECRET_FIELD.fullmatch(name)]
-
-
-def _destination(caller: Caller, endpoint: Endpoint | None, url: str) -> tuple[str, dict[str, str]]:
-    settings = caller.board.world.settings
+def _addressed(world: World, endpoint: Endpoint | None, sent: Sent, in_api: bool) -> Sent:
+    settings = world.settings
     if endpoint is None:
-        return parse_url(url, "The URL given to ctx.http").geturl(), {}
+        return sent._replace(url=parse_url(sent.url, "The URL given to ctx.http").geturl())
     # Unlike a model, a web service cannot be stood in for by the default endpoint.
-    if endpoint.name != DEFAULT and not (settings.endpoint(endpoint.name).base_url or endpoint.declared.base_url):
+    has_address = settings.endpoint(endpoint.name).base_url or endpoint.declared.base_url
+    if not (has_address or in_api or endpoint.name == DEFAULT):
         raise Refused(f"The endpoint {endpoint.name!r} has no address. Set {variable(endpoint.name, 'base_url')}.")
     address = locate(endpoint.name, endpoint.declared, settings)
-    return address.url(url), address.headers()
+    if in_api:
+        address = address._replace(parts=address.parts._replace(path=address.api_path()))
+    return sent._replace(url=address.url(sent.url), headers={**address.headers(), **sent.headers})
 
 
-def _without_key_fields(body: str) -> str:
-    if not (body.startswith("{") and SECRET_FIELD.search(body)):
-        return body
-    try:
-        fields = json.loads(body)
-    except (ValueError, RecursionError):
-        return body
-    return dumps({name: MASK if SECRET_FIELD.fullmatch(name) else value for name, value in fields.items()})
+def _with_credentials(told: Received, live: Received) -> Received:
+    """The cookies and tokens that a server issues are stored masked, but the next live call needs them whole."""
+    if "set-cookie" in told.headers:
+        told = told._replace(headers={**told.headers, "set-cookie": live.headers["set-cookie"]})
+    return told._replace(content=live.content) if tokens_issued(live) else told

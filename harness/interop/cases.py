@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.effects import place
 from harness.effects.caller import Caller
+from harness.errors import CaseStopped, HarnessError
 
 if TYPE_CHECKING:
     from harness.interop.watch import Watch
@@ -33,6 +34,14 @@ class OpenCase:
                 stack.enter_context(holding(current, self))
                 stack.enter_context(holding(place.branch, self.caller.trunk))
             yield
+
+    def stop(self, stop: CaseStopped) -> BaseException:
+        """Settles the case's status, whatever catches the exception that this returns for raising."""
+        # A thread or task that outlived its case may be working for any other.
+        for caller in list(self.watch.cases) if self.caller.closed else [self.caller]:
+            caller.stops.append(stop)
+        # A thread of the code's own may be a worker that others wait for, and would not survive the stop itself.
+        return stop if current.get() is self else HarnessError(str(stop))
 
     def wait_for_this_task(self) -> None:
         """Keeps the case open until the running task ends, as a call made on the run's loop does."""
@@ -60,7 +69,7 @@ def follow_cases_into_pools() -> None:
 
     @functools.wraps(submit)
     def submit_in_case(pool: object, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if (case := current.get()) is None:
+        if (case := current.get()) is None or case.watch.is_over:
             return submit(pool, function, *args, **kwargs)
         context, branch = contextvars.copy_context(), place.branch.get()
         if branch is not None and case.has_clients:
@@ -71,7 +80,7 @@ def follow_cases_into_pools() -> None:
         with holding(current, None):
             return submit(pool, context.run, function, *args, **kwargs)
 
-    concurrent.futures.ThreadPoolExecutor.submit = submit_in_case  # type: ignore[method-assign, assignment]
+    concurrent.futures.ThreadPoolExecutor.submit = submit_in_case  # type: ignore[method-assign]
 
 
 def _brings_its_context(function: object) -> bool:

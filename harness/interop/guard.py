@@ -30,9 +30,10 @@ def install() -> None:
 
 def origin() -> tuple[OpenCase | None, bool]:
     """The case that the running code came from, if only by starting its thread, and whether a replay answers for it."""
-    if (case := current.get()) is not None:
-        return case, place.branch.get() is not None
-    return _starters.get(threading.current_thread(), (None, True))
+    case, is_replayed = current.get(), place.branch.get() is not None
+    if case is None:
+        case, is_replayed = _starters.get(threading.current_thread(), (None, True))
+    return (None, True) if case is None or case.watch.is_over else (case, is_replayed)
 
 
 def asking_line() -> str:
@@ -42,7 +43,11 @@ def asking_line() -> str:
         file = frame.f_code.co_filename
         if is_users_file(file):
             return f"{relative(file)}, line {frame.f_lineno}"
-        if innermost is None and "site-packages" in file and not frame.f_globals["__name__"].startswith("harness."):
+        if (
+            innermost is None
+            and "site-packages" in file
+            and not frame.f_globals.get("__name__", "").startswith("harness.")
+        ):
             innermost = f"{file}, line {frame.f_lineno}"
     return innermost or f"the thread {threading.current_thread().name}"
 
@@ -56,14 +61,12 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _THREAD_STARTS:
         if isinstance(thread := getattr(args[0], "__self__", None), threading.Thread):
             _starters[thread] = (case, is_replayed)
-    elif is_replayed and case.watch.is_guarding and (address := _address(event, args)):
+    elif is_replayed and case.watch.board.policy.replay and (address := _address(event, args)):
         stop = Diverged(
             f"The replay tried to open a real connection to {address}, at {asking_line()}. "
             "Make the call inside `with ctx.capture():` or through `ctx`, and record again."
         )
-        case.watch.stop(case, stop)
-        # A thread of the code's own may be a worker that others wait for, and would not survive the stop itself.
-        raise stop if current.get() else ConnectionRefusedError(str(stop))
+        raise case.stop(stop)
 
 
 def _address(event: str, args: tuple[Any, ...]) -> str | None:

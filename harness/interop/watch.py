@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Self
 
 from harness.effects.caller import Caller
 from harness.effects.switchboard import Switchboard
-from harness.errors import CaseStopped
 from harness.interop import guard
 from harness.interop.cases import OpenCase, current, follow_cases_into_pools
 
@@ -21,8 +20,8 @@ class Watch:
         self.resources = contextlib.ExitStack()
         """Released when the run ends."""
         self.is_over = False
+        self.cases: dict[Caller, OpenCase] = {}
         self._loop = asyncio.get_running_loop()
-        self._open: dict[Caller, OpenCase] = {}
         self._aside: Aside | None = None
         self._mutex = threading.Lock()
 
@@ -34,33 +33,23 @@ class Watch:
 
     def __exit__(self, *_: object) -> None:
         self.is_over = True
-        current.set(None)
         self.resources.close()
-
-    @property
-    def is_guarding(self) -> bool:
-        return self.board.policy.replay and not self.is_over
 
     def is_on_loop(self) -> bool:
         return asyncio._get_running_loop() is self._loop
 
     def open(self, caller: Caller) -> OpenCase:
         """Also makes the case the current one in this task."""
-        case = self._open[caller] = OpenCase(caller, self)
+        case = self.cases[caller] = OpenCase(caller, self)
         caller.trunk.task = asyncio.current_task()
         current.set(case)
         return case
 
     async def close(self, caller: Caller) -> None:
         """Lets calls that the case's threads have begun end, so that none is paid for and lost."""
-        case = self._open.pop(caller)
+        case = self.cases.pop(caller)
         while running := [call for call in list(case.calls_aside) if not call.done()]:
             await asyncio.gather(*map(asyncio.wrap_future, running), return_exceptions=True)
-
-    def stop(self, case: OpenCase, stop: CaseStopped) -> None:
-        """A thread or task that outlived its case may be working for any other, so it stops them all."""
-        for caller in list(self._open) if case.caller.closed else [case.caller]:
-            caller.stops.append(stop)
 
     def aside(self) -> "Aside":
         from harness.interop.aside import Aside
