@@ -9,6 +9,8 @@ FROM (
 GROUP BY hash;
 
 INSERT INTO events BY NAME
-SELECT * EXCLUDE (request, response, content) REPLACE (make_timestamp(logged_at) AS logged_at) FROM journal;
+SELECT * EXCLUDE (request, response, content) REPLACE (make_timestamp(logged_at) AS logged_at)
+FROM journal
+ORDER BY run_id, seq;
 
 DROP TABLE journal;

@@ -1,5 +1,9 @@
--- The events of one journal segment that the log does not hold yet.
+-- The events of some journal segments that the log does not hold yet.
 CREATE OR REPLACE TEMP TABLE journal AS
+WITH folded AS (
+    SELECT run_id, max(seq) AS last FROM events WHERE run_id IN (SELECT unnest(string_split($runs, ','))) GROUP BY run_id
+)
+SELECT * EXCLUDE (last)
 FROM read_json($path, format = 'newline_delimited', maximum_object_size = $longest, columns = {
     run_id: 'VARCHAR', seq: 'BIGINT', logged_at: 'BIGINT', format: 'SMALLINT', type: 'VARCHAR',
     case_id: 'VARCHAR', repeat: 'INTEGER', step: 'VARCHAR', position: 'VARCHAR',
@@ -12,4 +16,6 @@ FROM read_json($path, format = 'newline_delimited', maximum_object_size = $longe
     dimensions: 'MAP(VARCHAR, VARCHAR)', data: 'JSON',
     request: 'VARCHAR', response: 'VARCHAR', content: 'VARCHAR'
 })
-WHERE seq > (SELECT coalesce(max(seq), -1) FROM events WHERE run_id = $run)
+LEFT JOIN folded USING (run_id)
+-- A line with no `seq` is kept, so that the insert refuses it and it is reported.
+WHERE coalesce(seq > last, true)

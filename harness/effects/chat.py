@@ -36,24 +36,31 @@ async def chat(
     check: bool,
     fields: Mapping[str, Any],
 ) -> Reply:
-    if choices is not None and (schema is not None or isinstance(choices, str) or not choices):
-        raise ValueError("give `choices` as a list of words, and without `schema`")
+    if choices is not None and (schema is not None or not _are_words(choices)):
+        raise ValueError("give `choices` as a list of words with no space around them, and without `schema`")
+    if type(max_tokens) is not int or max_tokens < 1:
+        raise ValueError("max_tokens must be a whole number above 0: a reply with no cap can run for ever")
     if fields.keys() & {"stream", "stream_options"}:
         raise ValueError("streaming is a setting of the run, not of a call")
     facts = await caller.facts(endpoint)
     dialect = DIALECTS.get(facts.get("dialect", ""), DIALECTS["generic"])
+    model, regenerations = fields.get("model", facts.get("model")), place.scope.get().attempt - 1
     listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
-    body = {"model": facts.get("model"), "messages": listed, dialect.token_cap: max_tokens}
-    if temperature is not None:
+    body = {"model": model, "messages": listed, dialect.token_cap: max_tokens}
+    if temperature is not None and not dialect.refuses_temperature(model or ""):
         # At temperature 0 a new seed changes nothing, so a regeneration would repeat what was rejected.
-        body["temperature"] = TEMPERATURE if temperature == 0 and place.scope.get().attempt > 1 else temperature
+        body["temperature"] = TEMPERATURE if temperature == 0 and regenerations else temperature
     if schema is not None:
         body |= dialect.schema(schema.json)
     if choices is not None:
         body |= dialect.choices(choices)
     if not thinking:
-        body |= dialect.thinking_off
-    body |= fields
+        body |= dialect.thinking_off(model or "")
+    for name, value in fields.items():
+        # Other template arguments must not switch thinking back on.
+        body[name] = {**body.get(name, {}), **value} if name == "chat_template_kwargs" else value
+    if type(fields.get("seed")) is int:
+        body["seed"] += regenerations
     templates = [content.template for message in listed if isinstance(content := message.get("content"), Prompt)]
     request = Request("chat", endpoint.name, CHAT, dumps(body))
     response = await to_model(caller, endpoint, request, seeded="seed" not in body, prompt=", ".join(templates) or None)
@@ -63,6 +70,8 @@ async def chat(
 async def embed(
     caller: Caller, endpoint: Endpoint, texts: Sequence[str], fields: Mapping[str, Any]
 ) -> list[list[float]]:
+    if not len(texts):
+        return []
     facts = await caller.facts(endpoint)
     body = {"model": facts.get("model"), "input": list(texts), "encoding_format": "float", **fields}
     response = await to_model(caller, endpoint, Request("http", endpoint.name, EMBEDDINGS, dumps(body)))
@@ -79,3 +88,8 @@ async def to_model(
         return await caller.board.world.server(endpoint.name, endpoint.declared).send(request, attempts)
 
     return await caller.perform(endpoint, request, send, seeded=seeded, prompt=prompt)
+
+
+def _are_words(choices: Sequence[object]) -> bool:
+    is_listed = bool(choices) and not isinstance(choices, str)
+    return is_listed and all(isinstance(word, str) and word and word == word.strip() for word in choices)

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
@@ -13,7 +12,6 @@ from harness.encoding import dumps, loads
 from harness.errors import InvalidReply
 from harness.live.dialects import CHOICE_KEY
 
-_THINKING = re.compile(r"\A\s*<think>|^\s*</think>", re.MULTILINE)
 _IGNORED = "The server probably ignored the constraint; `harness doctor` checks that."
 _PROBLEMS_SHOWN = 5
 
@@ -30,7 +28,7 @@ class Reply:
     text: str
     """With `choices`, exactly one of them."""
     data: Any
-    """With `schema`, the valid JSON, or an instance if the schema is a pydantic model."""
+    """With `schema`, the valid JSON, or an instance if the schema is a pydantic model. None with tool calls."""
     tool_calls: list[ToolCall]
     finish_reason: str | None
     message: dict[str, Any]
@@ -74,17 +72,16 @@ def read_reply(
         _invalid("truncated", "The reply was truncated at the token cap; max_tokens raises it.", text.rstrip())
     if message.get("refusal") or finish_reason == "content_filter":
         _invalid("refusal", f"The model or its filter refused: {message.get('refusal') or finish_reason}", text)
-    if finish_reason in ("abort", "error"):
-        _invalid("truncated", f"The reply was truncated: the server ended it with {finish_reason!r}.", text)
     tool_calls = [_tool_call(call) for call in message.get("tool_calls") or ()]
-    constrained = schema is not None or choices is not None
-    if not text.strip() and (constrained or not tool_calls):
+    if not text.strip():
+        if tool_calls and choices is None:
+            return Reply(text, None, tool_calls, finish_reason, message, raw)
         if message.get("reasoning") or message.get("reasoning_content"):
             _invalid(
                 "empty", "The content is empty and the reasoning field is not. Check the server's reasoning parser."
             )
         _invalid("empty", "The reply has no content.")
-    if "think>" in text and _THINKING.search(text):
+    if "think>" in text and _shows_thinking(text):
         _invalid("thinking", "Thinking leaked into the reply. Check that the server can switch it off.", text)
     data = None
     if choices is not None:
@@ -92,6 +89,13 @@ def read_reply(
     elif schema is not None:
         data = _conforming(text, schema)
     return Reply(text, data, tool_calls, finish_reason, message, raw)
+
+
+def _shows_thinking(text: str) -> bool:
+    """Some models leave the opening tag to their template. Tags that a reply only quotes are not thinking."""
+    before, closed, _ = text.partition("</think>")
+    is_quoted = "<think>" in before or before.endswith(("`", "'")) or text.lstrip().startswith(('{"', "{\n", '["'))
+    return text.lstrip().startswith("<think>") or bool(closed and not is_quoted)
 
 
 def _invalid(by: str, reason: str, output: str = "") -> NoReturn:

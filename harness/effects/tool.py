@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,12 +21,13 @@ from harness.limits import MEGABYTE
 from harness.live.attempts import Attempts
 from harness.live.world import World
 from harness.paths import relative
-from harness.redaction import Secrets
+from harness.redaction import SECRET_NAME, Secrets
 
 Files = Mapping[str, str | bytes | Path]
 """Names in the working folder, and their content. A Path is read as text."""
 
 _INLINE_BYTES = MEGABYTE
+_UNSPEAKABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +127,11 @@ class Tool(Service):
             )
         except (OSError, Refused) as error:
             raise Refused(f"Cannot run the tool {self.name!r}. {getattr(error, 'strerror', None) or error}") from error
-        result = ExecResult(*finished)
+        # A key that the suite hands to this tool alone is known to no one else.
+        secrets = secrets.including(value for name, value in self._env.items() if SECRET_NAME.search(name))
+        result = ExecResult(
+            *finished._replace(stdout=secrets.remove(finished.stdout), stderr=secrets.remove(finished.stderr))
+        )
         if self._fault and (fault := self._fault(result)):
             last_words = secrets.remove_from_message(result.stderr).strip()[-300:]
             raise Blocked(f"The tool {self.name!r} {fault}, which is no verdict on its input. {last_words}".strip())
@@ -142,6 +148,9 @@ async def execute(
 ) -> ExecResult:
     if isinstance(args, str):
         raise TypeError("give a tool's arguments as a list of words")
+    # Checked before the call, so that a replay meets the same error.
+    if any(_UNSPEAKABLE.search(str(word)) for word in (*args, *(files or ()))):
+        raise ValueError("an argument or a file name holds NUL or a lone surrogate: pass such text in a file or stdin")
     world, given = caller.board.world, _checked(files)
     described: dict[str, Any] = {"args": [_described_argument(argument) for argument in args]}
     if given:
@@ -174,7 +183,13 @@ def _checked(files: Files | None) -> dict[str, str | bytes]:
 
 
 def _bytes(content: str | bytes) -> bytes:
-    return content.encode(errors="surrogatepass") if isinstance(content, str) else content
+    if not isinstance(content, str):
+        return content
+    try:
+        # One tool's binary output reaches the next as the bytes that it was.
+        return content.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return content.encode(errors="surrogatepass")
 
 
 def _described(content: str | bytes) -> str | dict[str, str]:

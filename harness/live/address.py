@@ -13,7 +13,7 @@ _SHORT_FORMS = {
     r"pod:(\w+):(\d+)": r"https://\1-\2.proxy.runpod.net",
     r"serverless:([\w-]+)": r"https://api.runpod.ai/v2/\1",
     r"balancer:([\w-]+)": r"https://\1.api.runpod.ai",
-    r"((?:localhost|127\.[\d.]+|\[::1\])(?:[:/].*)?)": r"http://\1",
+    r"((?:localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\])(?:[:/].*)?)": r"http://\1",
     r"([\w-]+(?:\.[\w-]+)+(?:[:/].*)?)": r"https://\1",
 }
 
@@ -40,9 +40,18 @@ class Address(NamedTuple):
 
     def api_path(self) -> str:
         path = re.sub(r"/(chat/completions|completions|embeddings|models)$", "", self.parts.path.rstrip("/"))
-        if self.parts.hostname == "api.runpod.ai" and (endpoint := re.match(r"/v2/[^/]+", path)):
+        if self.is_serverless() and (endpoint := re.match(r"/v2/[^/]+", path)):
             return f"{endpoint[0]}/openai/v1"
         return path if re.search(r"/v\d+\w*(/|$)", path) else f"{path}/v1"
+
+    def is_pod(self) -> bool:
+        return (self.parts.hostname or "").endswith(".proxy.runpod.net")
+
+    def is_serverless(self) -> bool:
+        return self.parts.hostname == "api.runpod.ai"
+
+    def is_on_runpod(self) -> bool:
+        return self.is_pod() or (self.parts.hostname or "").endswith(".runpod.ai")
 
     def headers(self) -> dict[str, str]:
         key = os.environ.get(self.key_variable, "").strip()
@@ -52,11 +61,12 @@ class Address(NamedTuple):
 
 
 def parse_url(url: str, source: str) -> SplitResult:
-    url = url.strip()
-    url = next((match.expand(full) for short, full in _SHORT_FORMS.items() if (match := re.fullmatch(short, url))), url)
+    url = url.strip().strip("\"'")
+    matches = ((re.fullmatch(short, url, re.IGNORECASE), full) for short, full in _SHORT_FORMS.items())
+    url = next((match.expand(full) for match, full in matches if match), url)
     try:
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in parts.netloc:
             return parts
     except ValueError:
         pass
@@ -80,11 +90,14 @@ def locate(name: str, declared: EndpointSettings, settings: LiveSettings) -> Add
     stated, source = stated_settings(name, declared, settings), variable(name, "base_url")
     if stated.base_url is None:
         raise Refused(f"The endpoint {name!r} has no address. Set {source}, or pass --base-url.")
-    parts = parse_url(stated.base_url, source)
+    usual = settings.base_url and parse_url(settings.base_url, f"--base-url or {variable(DEFAULT, 'base_url')}")
+    parts = parse_url(stated.base_url, f"The base URL of the endpoint {name!r}")
     candidates = [variable(name, "api_key")]
-    if settings.base_url and parse_url(settings.base_url, variable(DEFAULT, "base_url"))[:2] == parts[:2]:
+    if usual and (usual.scheme, usual.netloc.lower()) == (parts.scheme, parts.netloc.lower()):
         candidates.append(variable(DEFAULT, "api_key"))
     if parts.scheme == "https":
         candidates += [key for host, key in _PROVIDER_KEYS.items() if re.fullmatch(host, parts.hostname or "")]
-    key_variable = next((candidate for candidate in candidates if os.environ.get(candidate)), candidates[-1])
+    key_variable = next(
+        (candidate for candidate in candidates if os.environ.get(candidate, "").strip()), candidates[-1]
+    )
     return Address(parts, key_variable, stated.model, stated.dialect)

@@ -51,31 +51,52 @@ def _regex(words: Sequence[str]) -> Fields:
     return {"regex": f"({'|'.join(map(re.escape, words))})"}
 
 
+_OPENAI_LEAST_EFFORT = {r"gpt-5.*-(chat|pro|codex)": None, r"gpt-5\.": "none", "gpt-5": "minimal", r"o\d": "low"}
+
+
+def _openai_effort(model: str) -> str | None:
+    return next((effort for name, effort in _OPENAI_LEAST_EFFORT.items() if re.match(name, model)), None)
+
+
+def _least_reasoning(model: str) -> Fields:
+    # Only reasoning models take the field, and each generation has its own lowest value.
+    return {"reasoning_effort": effort} if (effort := _openai_effort(model)) else {}
+
+
+def _template_switch(model: str) -> Fields:
+    return {"chat_template_kwargs": {"enable_thinking": False}}
+
+
 class Dialect(NamedTuple):
     owners: tuple[str, ...]
     """The `owned_by` values in /v1/models that give it away."""
     choices: Callable[[Sequence[str]], Fields]
-    thinking_off: Fields
+    thinking_off: Callable[[str], Fields]
+    """By model."""
     schema: Callable[[Fields], Fields] = _schema_format
     token_cap: str = "max_tokens"
+    refuses_temperature: Callable[[str], object] = lambda model: False
 
     @property
     def wraps_choice(self) -> bool:
         return self.choices is _enum_object
 
 
-_TEMPLATE_SWITCH = {"chat_template_kwargs": {"enable_thinking": False}}
-
 DIALECTS = {
-    "vllm": Dialect(("vllm",), lambda words: {"structured_outputs": {"choice": list(words)}}, _TEMPLATE_SWITCH),
-    "vllm-old": Dialect((), lambda words: {"guided_choice": list(words)}, _TEMPLATE_SWITCH),
-    "llamacpp": Dialect(("llamacpp",), _grammar, _TEMPLATE_SWITCH),
-    "sglang": Dialect(("sglang",), _regex, _TEMPLATE_SWITCH),
-    "ollama": Dialect(("library", "ollama"), _enum_object, {"reasoning_effort": "none"}),
+    "vllm": Dialect(("vllm",), lambda words: {"structured_outputs": {"choice": list(words)}}, _template_switch),
+    "vllm-old": Dialect((), lambda words: {"guided_choice": list(words)}, _template_switch),
+    "llamacpp": Dialect(("llamacpp",), _grammar, _template_switch),
+    "sglang": Dialect(("sglang",), _regex, _template_switch),
+    "ollama": Dialect(("library", "ollama"), _enum_object, lambda model: {"reasoning_effort": "none"}),
     "openai": Dialect(
-        ("openai", "system", "openai-internal"), _enum_object, {}, _strict_if_possible, "max_completion_tokens"
+        ("openai", "system", "openai-internal"),
+        _enum_object,
+        _least_reasoning,
+        schema=_strict_if_possible,
+        token_cap="max_completion_tokens",
+        refuses_temperature=_openai_effort,
     ),
-    "generic": Dialect((), _enum_object, {}),
+    "generic": Dialect((), _enum_object, lambda model: {}),
 }
 
 FIRST_NEW_VLLM = (0, 12)

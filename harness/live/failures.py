@@ -17,6 +17,10 @@ _ADVICE = {
     504: "A gateway timed out: keep streaming on, or lower max_tokens.",
     524: "A gateway timed out: keep streaming on, or lower max_tokens.",
 }
+_FIELD_ADVICE = {
+    "chat_template_kwargs|structured_outputs|guided_choice|reasoning_effort": "Check the dialect: `harness doctor`.",
+    "stream_options": "Try --no-stream.",
+}
 
 
 class Received(NamedTuple):
@@ -41,26 +45,32 @@ def unavailable(received: Received) -> AttemptError:
     return AttemptError(message, status, retry_after=_retry_after(received.headers))
 
 
-def model_server_failure(received: Received, key_variable: str) -> AttemptError:
-    """Reads any status but 200 from a model server, or from what stands before it."""
-    status, gist = received.status, _gist(received.content)
-    error = error_in(_json(received.content))
+def model_server_failure(received: Received, key_variable: str, *, route_exists: bool = False) -> AttemptError:
+    """Reads any status but 200 from a model server, or from what stands before it.
+
+    route_exists: the URL is known to be right, so a 404 that is not the server's own means that the server is gone.
+    """
+    status, gist, body = received.status, _gist(received.content), _json(received.content)
+    error = error_in(body) or {}
     if status == 403 and b"error code: 1010" in received.content:
         advice = "Cloudflare blocked this client before the server saw the key. Check any proxy on the way."
     elif status in (401, 403):
         advice = f"Check {key_variable}."
     elif 300 <= status < 400:
-        advice = (
-            f"It redirects to {received.headers.get('location')}, where no key follows. Set that URL if it is right."
-        )
-    elif status == 404 and not received.content.strip():
-        return AttemptError("HTTP 404 with no body: the pod is stopped or starting, or its port is not exposed.", 404)
-    elif "no workers available" in gist.lower() or (
-        (status in UNAVAILABLE or status >= 500) and not (error and _is_our_fault(error, by_code=False))
+        location = received.headers.get("location", "").partition("?")[0]
+        advice = f"It redirects to {location}, where no key follows. Set that URL if it is right."
+    elif status == 404 and (not received.content.strip() or (route_exists and body is None)):
+        return AttemptError(f"HTTP 404: {gist} The pod may be stopped or starting, or its port not exposed.", 404)
+    elif (
+        "no workers available" in gist.lower()
+        or (status in UNAVAILABLE and "insufficient_quota" not in _kind(error))
+        or (status >= 500 and not _is_our_fault(error, by_code=False))
     ):
         return unavailable(received)
+    elif status in (404, 405):
+        advice = "Check the URL and the model."
     else:
-        advice = "Check the URL and the model." if status in (404, 405) else ""
+        advice = next((advice for field, advice in _FIELD_ADVICE.items() if re.search(field, gist)), "")
     return AttemptError(f"HTTP {status}: {gist} {advice}".strip(), status, retry=False)
 
 
@@ -86,12 +96,16 @@ def error_in(body: object) -> dict[str, Any] | None:
 
 
 def _is_our_fault(error: dict[str, Any], *, by_code: bool) -> bool:
-    if any(sign in f"{error.get('type')} {error.get('code')}".lower() for sign in _OUR_FAULT):
+    if any(sign in _kind(error) for sign in _OUR_FAULT):
         return True
     # RunPod's worker puts the server's status in the message.
     embedded = re.search(r"(?:status|code|HTTP)\W{1,4}(\d{3})\b", str(error.get("message")), re.IGNORECASE)
     code = str(error.get("code") or (embedded and embedded[1]))
     return by_code and code.isdigit() and 400 <= int(code) < 500 and int(code) not in UNAVAILABLE
+
+
+def _kind(error: dict[str, Any]) -> str:
+    return f"{error.get('type')} {error.get('code')}".lower()
 
 
 def _json(content: bytes) -> object:
@@ -123,5 +137,5 @@ def _retry_after(headers: Mapping[str, str]) -> float:
             return float(value) * unit
     try:
         return max(0.0, parsedate_to_datetime(stated).timestamp() - time.time())
-    except ValueError:
+    except (ValueError, OverflowError):
         return 0

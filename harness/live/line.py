@@ -15,14 +15,19 @@ from harness.live.attempts import Attempts
 from harness.live.failures import AttemptError
 from harness.live.settings import LiveSettings
 from harness.redaction import Secrets
+from harness.render.text import for_terminal
 
 T = TypeVar("T")
+Probe = Callable[[], Awaitable[object]]
+"""The smallest request that a working service answers. It raises AttemptError as any attempt does."""
 
 RETRIES = 3
 _LONGEST_BACKOFF = 10
 _LONGEST_RETRY_AFTER = 120
 _LOST_CALLS_WHEN_DOWN = 2
-"""One call can fail for its own reasons, such as its length. Two, with no answer between, are an outage."""
+"""One call can fail for its own reasons, such as its length. Two, with no answer meanwhile, may be an outage."""
+_PERHAPS_THE_CALLS_FAULT = (None, 200, 500, 504, 524)
+_PROBE_SECONDS = 10
 _MESSAGE_LENGTH = 600
 
 logger = logging.getLogger("harness")
@@ -34,64 +39,103 @@ class Line:
         self._settings = settings
         self._down = asyncio.Event()
         self._cause = ""
-        self._lost_calls = 0
+        self._answers = self._lost_calls = 0
         self._failing_since: float | None = None
+        self._said_waiting = False
         self._least_gap = self._gap = 1 / settings.rate if settings.rate else 0.0
-        self._last_sent = self._paused_until = 0.0
+        self._last_sent = self._paused_until = self._slowed_at = 0.0
         self._turn = asyncio.Lock()
+        self._probing = asyncio.Lock()
 
-    async def call(self, attempt: Callable[[], Awaitable[T]], attempts: Attempts, secrets: Secrets) -> T:
+    async def call(
+        self, attempt: Callable[[], Awaitable[T]], attempts: Attempts, secrets: Secrets, probe: Probe | None = None
+    ) -> T:
         """Raises Blocked when retries are spent or the service is down, and Refused when no retry can help."""
+        try:
+            return await self._try(attempt, attempts, secrets)
+        except AttemptError as error:
+            first = [error]
+        answers_before = self._answers
+
+        async def again() -> T:
+            # Most calls need no retry, so tenacity is only set up now, and is handed the first failure.
+            if first:
+                raise first.pop()
+            return await self._try(attempt, attempts, secrets)
+
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda error: isinstance(error, AttemptError) and error.retry),
-            stop=self._is_spent,
+            stop=self._stop_rule(),
             wait=self._backoff,
             sleep=self._sleep,
             reraise=True,
         )
         try:
-            answer: T = await retrying(self._try, attempt, attempts, secrets)
+            answer: T = await retrying(again)
         except AttemptError as error:
             if not error.retry:
                 raise Refused(f"The endpoint {self._name!r} refused the call. {error}") from None
-            self._cause = str(error)
-            self._lost_calls += 1
-            if self._lost_calls >= _LOST_CALLS_WHEN_DOWN:
-                self._down.set()
-            raise self._blocked() from None
-        self._lost_calls, self._failing_since = 0, None
-        self._gap = max(self._least_gap, self._gap * 0.9 if self._gap > 0.001 else 0)
+            await self._note_lost_call(error, answers_before, probe)
+            raise self._blocked(str(error)) from None
         return answer
 
     async def _try(self, attempt: Callable[[], Awaitable[T]], attempts: Attempts, secrets: Secrets) -> T:
         if self._gap or self._paused_until > time.monotonic():
             await self._wait_for_turn()
         if self._down.is_set():
-            raise self._blocked()
+            raise self._blocked(self._cause)
         attempts.begin()
+        sent_at = time.monotonic()
         try:
-            return await attempt()
+            answer = await attempt()
         except AttemptError as error:
             # Cut only after redacting, or half a key could remain.
             error.args = (secrets.remove_from_message(str(error))[:_MESSAGE_LENGTH],)
             attempts.failed(error.status, str(error))
             if error.retry:
-                self._note_failure(error)
+                self._note_failure(error, sent_at)
             raise
+        self._note_answer()
+        return answer
 
-    def _note_failure(self, error: AttemptError) -> None:
-        now = time.monotonic()
-        if self._failing_since is None:
-            self._failing_since = now
-            if self._settings.wait:
-                logger.warning("Waiting up to %g s for the endpoint %r. %s", self._settings.wait, self._name, error)
+    def _note_answer(self) -> None:
+        self._answers += 1
+        self._lost_calls, self._failing_since, self._said_waiting = 0, None, False
+        self._gap = max(self._least_gap, self._gap * 0.95 if self._gap > 0.001 else 0)
+
+    def _note_failure(self, error: AttemptError, sent_at: float) -> None:
+        now, settings = time.monotonic(), self._settings
+        self._failing_since = self._failing_since or now
+        if error.retry_after > max(_LONGEST_RETRY_AFTER, settings.wait):
+            self._go_down(f"{error} It asks for {error.retry_after:.0f} s; --wait allows that.")
+        elif error.retry_after > _LONGEST_BACKOFF:
+            self._say_waiting(error.retry_after, error)
         # Requests that were already in flight report the same limit, so they slow the run only once.
-        if error.status == 429 and now >= self._paused_until:
-            self._gap = max(self._least_gap, min(max(self._gap * 2, self._settings.backoff / 10), _LONGEST_BACKOFF))
-            self._paused_until = now + min(error.retry_after or self._settings.backoff, _LONGEST_RETRY_AFTER)
-        if error.retry_after > max(_LONGEST_RETRY_AFTER, self._settings.wait):
-            self._cause = f"{error} It asks for {error.retry_after:.0f} s; --wait allows that."
-            self._down.set()
+        if error.status == 429 and sent_at >= self._slowed_at:
+            self._slowed_at = now
+            self._gap = max(self._least_gap, min(max(self._gap * 2, settings.backoff / 10), _LONGEST_BACKOFF))
+            self._paused_until = now + (error.retry_after or settings.backoff)
+
+    async def _note_lost_call(self, error: AttemptError, answers_before: int, probe: Probe | None) -> None:
+        """Calls that fail for their own reasons come first in a resumed run, and must not stop it each time."""
+        async with self._probing:
+            if self._answers != answers_before or self._down.is_set():
+                return
+            self._lost_calls += 1
+            if self._lost_calls < _LOST_CALLS_WHEN_DOWN:
+                return
+            if probe and error.status in _PERHAPS_THE_CALLS_FAULT:
+                with contextlib.suppress(AttemptError, TimeoutError):
+                    await self._wait_for_turn()
+                    async with asyncio.timeout(_PROBE_SECONDS):
+                        await probe()
+                    self._note_answer()
+            if self._answers == answers_before:
+                self._go_down(str(error))
+
+    def _go_down(self, cause: str) -> None:
+        self._cause = cause
+        self._down.set()
 
     async def _wait_for_turn(self) -> None:
         async with self._turn:
@@ -102,14 +146,33 @@ class Line:
                 await self._sleep(remaining)
             self._last_sent = time.monotonic()
 
-    def _is_spent(self, state: RetryCallState) -> bool:
-        wait, since = self._settings.wait, self._failing_since
-        waiting = since is not None and time.monotonic() < since + wait
-        return state.attempt_number > RETRIES and not waiting
+    def _stop_rule(self) -> Callable[[RetryCallState], bool]:
+        """Under --wait, only failures while other calls are answered use up a call's retries."""
+        answers_seen, own_failures = self._answers, 0
+
+        def is_spent(state: RetryCallState) -> bool:
+            nonlocal answers_seen, own_failures
+            own_failures += self._answers != answers_seen
+            answers_seen = self._answers
+            if state.attempt_number <= RETRIES:
+                return False
+            now = time.monotonic()
+            if own_failures >= RETRIES or now >= (self._failing_since or now) + self._settings.wait:
+                return True
+            self._say_waiting(self._settings.wait, _error_of(state))
+            return False
+
+        return is_spent
+
+    def _say_waiting(self, seconds: float, error: AttemptError) -> None:
+        if not self._said_waiting:
+            self._said_waiting = True
+            logger.warning(
+                "Waiting up to %.0f s for the endpoint %r. %s", seconds, self._name, for_terminal(str(error))
+            )
 
     def _backoff(self, state: RetryCallState) -> float:
-        error = state.outcome and state.outcome.exception()
-        asked = error.retry_after if isinstance(error, AttemptError) else 0
+        asked = _error_of(state).retry_after
         ceiling: float = min(self._settings.backoff * 2 ** min(state.attempt_number - 1, 20), _LONGEST_BACKOFF)
         # Its own generator, so that a suite's seeded `random` draws the same numbers live and replayed.
         return asked + random.SystemRandom().uniform(0 if asked else ceiling / 2, ceiling)
@@ -119,5 +182,11 @@ class Line:
             async with asyncio.timeout(seconds):
                 await self._down.wait()
 
-    def _blocked(self) -> Blocked:
-        return Blocked(f"The endpoint {self._name!r} did not answer. {self._cause}")
+    def _blocked(self, cause: str) -> Blocked:
+        return Blocked(f"The endpoint {self._name!r} did not answer. {cause}")
+
+
+def _error_of(state: RetryCallState) -> AttemptError:
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, AttemptError)
+    return error

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import re
+import signal
+import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -12,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from harness.errors import Refused
-from harness.limits import MAX_TOOL_OUTPUT_BYTES, MEGABYTE
+from harness.limits import MAX_REPLY_BYTES, MAX_TOOL_OUTPUT_BYTES, MEGABYTE
 
 _POLL_SECONDS = 0.05
 
@@ -67,7 +70,9 @@ async def run_process(
             await _end(process)
         places = {work: ".", home: "~", root: "<tmp>", Path.cwd(): "<project>", Path.home(): "~"}
         stdout, stderr = (without_paths(path.read_bytes().decode(errors="surrogateescape"), places) for path in outputs)
-        made = (path for path in sorted(work.glob(collect)) if path.is_file()) if collect else ()
+        made = [path for path in sorted(work.glob(collect)) if path.is_file()] if collect else []
+        if sum(path.stat().st_size for path in made) > MAX_REPLY_BYTES:
+            raise Refused(f"Its files are over the limit of {MAX_REPLY_BYTES // MEGABYTE} MB.")
         collected = {path.relative_to(work).as_posix(): path.read_bytes() for path in made}
         return Finished(-1 if timed_out else process.returncode or 0, stdout, stderr, timed_out, collected)
 
@@ -93,11 +98,14 @@ async def _watch(process: asyncio.subprocess.Process, outputs: Sequence[Path], d
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:
-    if process.returncode is not None:
-        return
-    with contextlib.suppress(psutil.Error):
-        parent = psutil.Process(process.pid)
-        for member in [parent, *parent.children(recursive=True)]:
-            with contextlib.suppress(psutil.Error):
-                member.kill()
+    """Ends its descendants, and its process group, which holds those whose parent has already exited."""
+    if process.returncode is None:
+        with contextlib.suppress(psutil.Error):
+            parent = psutil.Process(process.pid)
+            for member in [parent, *parent.children(recursive=True)]:
+                with contextlib.suppress(psutil.Error):
+                    member.kill()
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
     await process.wait()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from harness.errors import HarnessError
 from harness.live.dialects import DIALECTS
@@ -18,26 +18,35 @@ DEFAULT = "default"
 
 S = TypeVar("S", bound=BaseModel)
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "": 1}
+_AMOUNT = r"(\d+(?:\.\d+)?) ?"
 
 
 def _seconds(value: object) -> object:
     if not isinstance(value, str):
         return value
-    if duration := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smh]?)\s*", value.lower()):
-        return float(duration[1]) * _UNITS[duration[2]]
-    raise ValueError("give a duration such as 90s, 10m or 1h")
+    text = value.strip().lower()
+    if not re.fullmatch(rf"{_AMOUNT}|({_AMOUNT}(ms|s|sec|m|min|h) ?)+", text):
+        raise ValueError("give a duration such as 90s, 10m or 1h30m")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(rf"{_AMOUNT}([a-z]*)", text))
 
 
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 
 
 class EndpointSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False, str_strip_whitespace=True
+    )
 
     base_url: str | None = None
     model: str | None = None
     dialect: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_underscores(cls, values: object) -> object:
+        return {name.replace("-", "_"): values[name] for name in values} if isinstance(values, dict) else values
 
     @field_validator("dialect")
     @classmethod
@@ -60,12 +69,19 @@ class LiveSettings(EndpointSettings):
     concurrency: int = Field(default=8, ge=1, le=10_000)
     endpoints: dict[str, EndpointSettings] = {}
 
+    @field_validator("endpoints")
+    @classmethod
+    def _are_named(cls, endpoints: dict[str, EndpointSettings]) -> dict[str, EndpointSettings]:
+        if DEFAULT in endpoints:
+            raise ValueError("the default endpoint's settings go directly under [tool.harness]")
+        return endpoints
+
     def endpoint(self, name: str) -> EndpointSettings:
         """What is set for this endpoint itself."""
         if name == DEFAULT:
             return self
         stated = self.endpoints.get(name, EndpointSettings()).model_dump()
-        found = {field: variable(name, field) for field in stated if os.environ.get(variable(name, field))}
+        found = {field: variable(name, field) for field in stated if os.environ.get(variable(name, field), "").strip()}
         return _validated(EndpointSettings, stated | {field: os.environ[found[field]] for field in found}, found)
 
 
@@ -106,7 +122,8 @@ def _validated(model: type[S], values: dict[str, Any], places: dict[str, str]) -
         field, *inner = map(str, first["loc"])
         cause = first["msg"].removeprefix("Value error, ")
         if first["type"] == "extra_forbidden":
-            cause = f"there is no such setting; the settings are {', '.join(model.model_fields)}"
-            if SECRET_NAME.search([field, *inner][-1]):
+            known = (EndpointSettings if inner else model).model_fields
+            cause = f"there is no such setting; the settings are {', '.join(known)}"
+            if (name := [field, *inner][-1]) == "key" or SECRET_NAME.search(name):
                 cause = "keys come only from the environment. Remove it, and set HARNESS_API_KEY"
         raise HarnessError(f"{'.'.join([places.get(field, field), *inner])}: {cause}.") from None

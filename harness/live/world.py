@@ -20,7 +20,7 @@ class World:
     def __init__(self, settings: LiveSettings, secrets: Secrets) -> None:
         self.settings = settings
         self.secrets = secrets
-        self.processors = asyncio.Semaphore(os.cpu_count() or 1)
+        self.processors = asyncio.Semaphore(_processors())
         """Taken by each subprocess, so that a busy machine does not look like a hung tool."""
         self.built: dict[Hashable, asyncio.Future[Any]] = {}
         """What each Function's `build` made."""
@@ -61,3 +61,8 @@ class World:
             await self.transport.close()
         if "threads" in vars(self):
             self.threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _processors() -> int:
+    """Those that this process may use, which in a container can be far fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,12 +1,11 @@
 """Moves journals into the log, by run and sequence number, so that folding twice is harmless."""
 
 import contextlib
-import json
 import logging
 import tempfile
 import threading
 import time
-from itertools import groupby
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import duckdb
@@ -16,7 +15,7 @@ from harness.errors import LogError
 from harness.events import FORMAT
 from harness.log import database
 from harness.log.database import Connection
-from harness.log.journal import journal_folder, run_lock
+from harness.log.journal import SEGMENT_BYTES, journal_folder, run_lock
 
 logger = logging.getLogger("harness")
 
@@ -46,44 +45,56 @@ def fold(store: Path, *, patience: float) -> None:
 
 def fold_into(connection: Connection, store: Path) -> None:
     folder = journal_folder(store)
-    for run_id, _ in groupby(segments(store), key=lambda path: path.name.partition(".")[0]):
-        lock = run_lock(folder, run_id)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            running = True
-        else:
-            running = False
-        try:
-            # Listed after the lock is tried: until then the run could still add a segment.
-            _fold_run(connection, run_id, sorted(folder.glob(f"{run_id}.*.jsonl")), running=running)
-        finally:
-            lock.release()
-        if not running:
+    running = {run_id: _is_running(folder, run_id) for run_id in dict.fromkeys(map(_run_of, segments(store)))}
+    # Listed again after the locks are tried: until then a run could still add a segment.
+    files = [file for file in segments(store) if _run_of(file) in running]
+    last = {_run_of(file): file for file in files}
+    for batch in _batches(files):
+        _insert_sound_lines(connection, batch)
+        if ended := [run_id for file in batch if file == last[run_id := _run_of(file)] and not running[run_id]]:
+            parameters = {"runs": ",".join(ended), "now": time.time_ns() // 1000}
+            connection.execute(database.sql_file("abandon.sql"), parameters)
+        for file, content in batch.items():
+            run_id = _run_of(file)
+            if running[run_id] and file == last[run_id]:
+                continue
+            if content and not content.endswith(b"\n"):
+                logger.warning(
+                    "%s ends in half an event, which was dropped. `harness resume %s` finishes the run.", file, run_id
+                )
+            file.unlink()
+        for run_id in ended:
             with contextlib.suppress(OSError):
-                Path(lock.lock_file).unlink()
+                (folder / f"{run_id}.lock").unlink()
 
 
-def _fold_run(connection: Connection, run_id: str, files: list[Path], *, running: bool) -> None:
+def _run_of(segment: Path) -> str:
+    return segment.name.partition(".")[0]
+
+
+def _is_running(folder: Path, run_id: str) -> bool:
+    try:
+        with run_lock(folder, run_id).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def _batches(files: list[Path]) -> Iterator[dict[Path, bytes]]:
+    """A test session leaves thousands of tiny journals, and a statement for each would scan the log as often."""
+    batch: dict[Path, bytes] = {}
+    size = 0
     for file in files:
-        last = file == files[-1]
-        lines, newline, torn = file.read_bytes().rpartition(b"\n")
-        if newline:
-            _check_format(file, lines)
-            try:
-                _insert(connection, run_id, lines)
-            except duckdb.InvalidInputException:
-                connection.rollback()
-                _insert(connection, run_id, _set_damage_aside(file, lines))
-        if running and last:
-            return
-        if torn:
-            logger.warning(
-                "%s ends in half an event, which was dropped. `harness resume %s` finishes the run.", file, run_id
-            )
-        if last:
-            connection.execute(database.sql_file("abandon.sql"), {"run": run_id, "now": time.time_ns() // 1000})
-        file.unlink()
+        # An import that fails takes its journal back.
+        with contextlib.suppress(FileNotFoundError):
+            batch[file] = file.read_bytes()
+            _check_format(file, batch[file])
+            size += len(batch[file])
+        if size >= SEGMENT_BYTES:
+            yield batch
+            batch, size = {}, 0
+    if batch:
+        yield batch
 
 
 def _check_format(file: Path, lines: bytes) -> None:
@@ -92,36 +103,50 @@ def _check_format(file: Path, lines: bytes) -> None:
         raise LogError(f"The journal {file} has format {int(version)}; this release reads up to {FORMAT}. Upgrade it.")
 
 
-def _insert(connection: Connection, run_id: str, lines: bytes) -> None:
+def _insert_sound_lines(connection: Connection, batch: dict[Path, bytes]) -> None:
+    whole_lines = {file: memoryview(content)[: content.rfind(b"\n") + 1] for file, content in batch.items()}
+    if _insert(connection, list(map(_run_of, batch)), whole_lines.values()):
+        return
+    for file, lines in whole_lines.items():
+        if _insert(connection, [_run_of(file)], [lines]):
+            continue
+        kept = file.with_suffix(".damaged")
+        kept.write_bytes(batch[file])
+        logger.warning(
+            "%s is damaged at line %s. Its other events are in the log, and a copy is in %s. "
+            "`harness resume` repeats any call that was lost.",
+            file,
+            ", ".join(map(str, _insert_around_damage(connection, _run_of(file), bytes(lines).splitlines(True))[:5])),
+            kept.name,
+        )
+
+
+def _insert_around_damage(connection: Connection, run_id: str, lines: list[bytes], first: int = 1) -> list[int]:
+    """Halves what DuckDB refuses, so that one bad line does not cost a run its other calls. Returns the bad lines."""
+    if not any(f'"{run_id}"'.encode() in line for line in lines):
+        return list(range(first, first + len(lines)))
+    if _insert(connection, [run_id], lines):
+        return []
+    if not (half := len(lines) // 2):
+        return [first]
+    earlier = _insert_around_damage(connection, run_id, lines[:half], first)
+    return earlier + _insert_around_damage(connection, run_id, lines[half:], first + half)
+
+
+def _insert(connection: Connection, run_ids: list[str], pieces: Iterable[bytes | memoryview]) -> bool:
+    """Returns False, with nothing inserted, if a line is not an event."""
     # A copy, since a journal may be growing, and DuckDB reads `*` and `[` in a path as a pattern.
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "events.jsonl")
-        copy.write_bytes(lines)
+        with copy.open("wb") as file:
+            file.writelines(pieces)
+        parameters = {"runs": ",".join(run_ids), "path": str(copy), "longest": copy.stat().st_size + 1024}
         connection.begin()
-        connection.execute(
-            database.sql_file("read_journal.sql"), {"run": run_id, "path": str(copy), "longest": len(lines) + 1024}
-        )
-    connection.execute(database.sql_file("fold.sql"))
-    connection.commit()
-
-
-def _set_damage_aside(file: Path, lines: bytes) -> bytes:
-    """Returns the sound lines, so that one bad line does not cost a run its other calls."""
-    sound, damaged = [], []
-    for number, line in enumerate(lines.split(b"\n"), 1):
         try:
-            json.loads(line.decode())["seq"]
-        except (ValueError, LookupError, TypeError):
-            damaged.append(number)
-        else:
-            sound.append(line)
-    kept = file.with_suffix(".damaged")
-    kept.write_bytes(lines)
-    logger.warning(
-        "%s is damaged at line %s. Its other events are in the log, and a copy is in %s. "
-        "`harness resume` repeats any call that was lost.",
-        file,
-        ", ".join(map(str, damaged[:5])),
-        kept.name,
-    )
-    return b"\n".join(sound)
+            connection.execute(database.sql_file("read_journal.sql"), parameters)
+            connection.execute(database.sql_file("fold.sql"))
+        except (duckdb.InvalidInputException, duckdb.ConstraintException, duckdb.ConversionException):
+            connection.rollback()
+            return False
+    connection.commit()
+    return True

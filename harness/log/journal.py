@@ -75,6 +75,7 @@ class Journal:
                     self._size += written
                     pending = pending[written:]
                 if self._size > SEGMENT_BYTES and self._failure is None:
+                    self.sync()
                     self._file.close()
                     self._file = self._next_segment()
             except OSError as error:
