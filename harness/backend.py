@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 import shlex
+import shutil
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -77,9 +78,7 @@ class Backend:
         spec = spec.strip()
         if spec.startswith("cmd:"):
             fixed, self._words = _split_command(spec, self._prefix)
-            if "/" in fixed[0]:
-                fixed[0] = str((self._beside / fixed[0]).absolute())
-            self._tool = Tool(name, fixed, cwd=self._beside.absolute(), reuse=reuse)
+            self._tool = Tool(name, functools.partial(self._found, *fixed), cwd=self._beside.absolute(), reuse=reuse)
             self._ask = self._run
         elif url := _URL.fullmatch(spec):
             self._endpoint, self._path = Endpoint(name, base_url=url[1], reuse=reuse), url[2] or ""
@@ -101,6 +100,12 @@ class Backend:
     async def ask(self, ctx: Context, payload: Payload) -> Any:
         """The answer as parsed JSON. Raises BackendRefused or BackendFailed."""
         return await self._ask(ctx, payload)
+
+    def _found(self, program: str, *words: str) -> list[str]:
+        found = shutil.which((self._beside / program).absolute() if "/" in program else program)
+        if found is None:
+            raise Refused(f"{self._prefix}The {self.name} cannot run: {program} is not a program here or on PATH.")
+        return [found, *words]
 
     def _load(self, spec: str) -> Callable[..., Any]:
         try:

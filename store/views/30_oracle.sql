@@ -1,30 +1,45 @@
 -- The verdicts of the two oracle suites. `field` is an argument's name, final_value, oracle or utterance.
 CREATE OR REPLACE VIEW oracle_verdicts AS
 SELECT
-    run_id, suite, case_id, repeat, name AS field, dimensions['style'] AS style,
-    coalesce(dimensions['band'], expected) AS band, expected, actual, status, decided_by, message,
-    name NOT IN ('oracle', 'utterance', 'final_value', 'other_arguments') AS is_argument,
-    status IN ('passed', 'failed') AS is_graded
+    run_id, suite, case_id, repeat, name AS field,
+    coalesce(nullif(regexp_extract(case_id, '^TC-SYN-[^-]+-(.+)', 1), ''), 'unknown') AS style,
+    expected, actual, status, decided_by, message, status IN ('passed', 'failed') AS is_graded
 FROM events
 JOIN (SELECT run_id, data ->> '$.recipe.suite' AS suite FROM events WHERE seq = 0) USING (run_id)
 WHERE type = 'VerdictRecorded' AND suite IN ('oracle-inject', 'oracle-eval');
+
+-- The verdicts on arguments, each with the band that its true value falls in.
+CREATE OR REPLACE VIEW oracle_arguments AS
+SELECT
+    run_id, case_id, repeat, field, expected, status, is_graded,
+    coalesce(list_filter(bands, lambda band: coalesce(
+        TRY_CAST(expected AS DOUBLE) BETWEEN TRY_CAST(band[1] AS DOUBLE) AND TRY_CAST(band[2] AS DOUBLE),
+        expected BETWEEN band[1] AND band[2]
+    ))[1][3], expected) AS band
+FROM oracle_verdicts
+LEFT JOIN (
+    SELECT
+        run_id, dimensions['of'] AS field,
+        list([dimensions['low'], dimensions['high'], dimensions['low'] || ' to ' || dimensions['high']]) AS bands
+    FROM scores WHERE name = 'values in band' GROUP BY ALL
+) USING (run_id, field)
+WHERE field NOT IN ('oracle', 'utterance', 'final_value', 'other_arguments');
 
 -- What became of each oracle-inject case. One wording is kept once, and not at all if it stands for two truths.
 CREATE OR REPLACE VIEW oracle_records AS
 WITH judged AS (
     SELECT
-        run_id, case_id, repeat,
-        any_value(dimensions['style']) AS style,
-        any_value(actual) FILTER (name = 'oracle' AND status = 'passed') AS truth,
-        min(CASE WHEN status = 'failed' THEN if(name = 'oracle', 'oracle ' || actual, actual) END) AS setback,
-        arg_min(message, name) AS reason,
-        min(status) FILTER (status NOT IN ('passed', 'failed')) AS stop
-    FROM verdicts WHERE name IN ('oracle', 'utterance') GROUP BY ALL
+        run_id, case_id, repeat, style,
+        any_value(actual) FILTER (field = 'oracle' AND status = 'passed') AS truth,
+        min(CASE WHEN status = 'failed' THEN if(field = 'oracle', 'oracle ' || actual, actual) END) AS setback,
+        arg_min(message, field) AS reason,
+        min(status) FILTER (NOT is_graded) AS stop
+    FROM oracle_verdicts WHERE field IN ('oracle', 'utterance') GROUP BY ALL
 ), wordings AS (
     SELECT
         run_id, case_id, repeat, content_hash,
         row_number() OVER (PARTITION BY run_id, wording ORDER BY case_id, repeat) > 1 AS is_duplicate,
-        min(meaning) OVER (PARTITION BY run_id, wording) != max(meaning) OVER (PARTITION BY run_id, wording) AS conflicts
+        count(DISTINCT meaning) OVER (PARTITION BY run_id, wording) > 1 AS conflicts
     FROM (
         SELECT run_id, case_id, repeat, content_hash, dimensions['wording'] AS wording, dimensions['meaning'] AS meaning
         FROM events WHERE type = 'ArtifactProduced' AND name = 'golden.jsonl'
@@ -42,8 +57,7 @@ SELECT
     truth, reason, text AS record
 FROM judged
 LEFT JOIN wordings USING (run_id, case_id, repeat)
-LEFT JOIN body_texts ON hash = content_hash
-WHERE run_id IN (SELECT run_id FROM events WHERE seq = 0 AND (data ->> '$.recipe.suite') = 'oracle-inject');
+LEFT JOIN body_texts ON hash = content_hash;
 
 -- How often each style needed a second try, and how often no try said its parameters.
 CREATE OR REPLACE VIEW oracle_quarantine_by_style AS
@@ -59,23 +73,23 @@ CREATE OR REPLACE VIEW oracle_quarantine_by_parameter AS
 SELECT
     run_id, field, band, count(*) AS cases, count(*) FILTER (utterance = 'failed') AS quarantined,
     round(quarantined / cases, 3) AS rate, count(*) FILTER (status = 'failed') AS misread
-FROM oracle_verdicts
+FROM oracle_arguments
 JOIN (SELECT run_id, case_id, repeat, status AS utterance FROM verdicts WHERE name = 'utterance')
     USING (run_id, case_id, repeat)
-WHERE is_argument AND utterance IN ('passed', 'failed') GROUP BY run_id, field, band;
+WHERE utterance IN ('passed', 'failed') GROUP BY run_id, field, band;
 
 -- How many of each parameter's values, and of each two parameters' pairs of bands, were drawn and reached golden.jsonl.
 CREATE OR REPLACE VIEW oracle_coverage AS
-WITH cells AS NOT MATERIALIZED (
-    SELECT run_id, case_id, repeat, field, expected, band FROM oracle_verdicts WHERE is_argument
-), points AS (
+WITH points AS (
     SELECT
         run_id, bool_or(outcome = 'golden') AS is_golden,
         if(a.field = b.field, 'values', 'pairs of bands') AS unit,
         if(a.field = b.field, a.field, a.field || ' x ' || b.field) AS fields,
         if(a.field = b.field, a.expected, a.band) AS one,
         if(a.field = b.field, '', b.band) AS other
-    FROM cells AS a JOIN cells AS b USING (run_id, case_id, repeat) JOIN oracle_records USING (run_id, case_id, repeat)
+    FROM oracle_arguments AS a
+    JOIN oracle_arguments AS b USING (run_id, case_id, repeat)
+    JOIN oracle_records USING (run_id, case_id, repeat)
     WHERE a.field <= b.field GROUP BY ALL
 ), counted AS (
     SELECT run_id, fields, unit, count(*) AS drawn, count(*) FILTER (is_golden) AS golden FROM points GROUP BY ALL
@@ -117,10 +131,10 @@ SELECT
     run_id, field, band, expected AS value, count(*) AS cases, count(*) FILTER (is_graded) AS graded,
     count(*) FILTER (status = 'passed') AS read_right, count(*) FILTER (final = 'passed') AS final_right,
     round(read_right / nullif(graded, 0), 3) AS accuracy
-FROM oracle_verdicts
+FROM oracle_arguments
 JOIN (SELECT run_id, case_id, repeat, status AS final FROM verdicts WHERE name = 'final_value')
     USING (run_id, case_id, repeat)
-WHERE is_argument GROUP BY run_id, field, band, expected;
+GROUP BY run_id, field, band, expected;
 
 -- What a system gave in place of each true value.
 CREATE OR REPLACE VIEW oracle_confusions AS

@@ -7,7 +7,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from harness.suites.oracle.values import as_number, equal, shown, without_decimals
+from harness.suites.oracle.values import as_number, shown, without_decimals
 
 Schema = dict[str, Any]
 
@@ -26,24 +26,18 @@ class Axis(NamedTuple):
 
 
 class Band(NamedTuple):
-    label: str
     positions: range
-    axis: Axis
+    value: Callable[[int], Any]
 
     @classmethod
     def of(cls, value: Any) -> "Band":
-        axis = Axis(lambda _: value, lambda other: Decimal(0) if equal(value, other) else None)
-        return cls(shown(value), range(1), axis)
+        return cls(range(1), lambda _: value)
 
     def pick(self, draw: int) -> Any:
-        return self.axis.value(self.positions[draw % len(self.positions)])
+        return self.value(self.positions[draw % len(self.positions)])
 
     def edges(self) -> list[Any]:
         return [self.pick(0), self.pick(-1)][: len(self.positions)]
-
-    def holds(self, value: object) -> bool:
-        position = self.axis.position(value)
-        return position is not None and self.positions.start <= position < self.positions.stop
 
 
 def alternatives(schema: Schema) -> Iterator[Schema]:
@@ -80,15 +74,15 @@ def bands_of(schema: Schema, thresholds: Sequence[Any]) -> list[Band]:
             return []
     if thresholds:
         raise ValueError("it has thresholds, so it needs a minimum and a maximum")
-    return list({band.label: band for band in bands}.values())
+    return list({shown(band.pick(0)): band for band in bands}.values())
 
 
 def _span(schema: Schema) -> tuple[range, Axis] | None:
     if schema.get("format") == "date" and schema.keys() >= {"formatMinimum", "formatMaximum"}:
-        first, last = _day(schema["formatMinimum"]), _day(schema["formatMaximum"])
+        first, last = day_number(schema["formatMinimum"]), day_number(schema["formatMaximum"])
         if first is None or last is None:
             raise ValueError("write formatMinimum and formatMaximum as YYYY-MM-DD")
-        return range(int(first), int(last) + 1), Axis(lambda day: date.fromordinal(day).isoformat(), _day)
+        return range(int(first), int(last) + 1), Axis(lambda day: date.fromordinal(day).isoformat(), day_number)
     step = as_number(schema.get("multipleOf", 1 if schema.get("type") == "integer" else None))
     if step is None:
         return None
@@ -109,11 +103,12 @@ def _span(schema: Schema) -> tuple[range, Axis] | None:
     return range(low, high + 1), Axis(lambda at: without_decimals(at * step), position)
 
 
-def _day(value: object) -> Decimal | None:
+def day_number(value: object) -> Decimal | None:
     try:
-        return Decimal(date.fromisoformat(str(value)).toordinal()) if isinstance(value, str) else None
+        day = date.fromisoformat(str(value))
     except ValueError:
         return None
+    return Decimal(day.toordinal()) if day.isoformat() == value else None
 
 
 def _cut(span: range, axis: Axis, thresholds: Sequence[Any]) -> Iterator[Band]:
@@ -128,5 +123,4 @@ def _cut(span: range, axis: Axis, thresholds: Sequence[Any]) -> Iterator[Band]:
         count = len(span) if len(span) <= _MOST_VALUES_LISTED else _DEFAULT_BANDS
         starts = {span[len(span) * part // count] for part in range(count)}
     for start, stop in itertools.pairwise(sorted({span.start, *starts, span.stop})):
-        ends = dict.fromkeys(shown(axis.value(at)) for at in (start, stop - 1))
-        yield Band(" to ".join(ends), range(start, stop), axis)
+        yield Band(range(start, stop), axis.value)

@@ -57,8 +57,9 @@ class Domain:
         """Why a set of parameters from outside is not in the domain."""
         if problems := schema_problems(self._schema, values):
             return problems[0].removeprefix("$: ")
-        if off := [one.name for one in self.parameters if one.is_off_step(values.get(one.name))]:
-            return f"{off[0]}: {shown(values[off[0]])} does not fit its multipleOf"
+        for one in self.parameters:
+            if problem := one.problem_with(values.get(one.name)):
+                return f"{one.name}: {shown(values[one.name])} {problem}"
         broken = (rule for rule in self.constraints if not rule.holds(values))
         return next((f"it breaks the constraint {rule.text!r} ({rule.place})" for rule in broken), None)
 

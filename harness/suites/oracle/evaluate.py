@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from harness import Backend, Context, Suite
 from harness.suites.oracle import summaries, systems
 from harness.suites.oracle.golden import read_golden
-from harness.suites.oracle.grading import ArgumentCells
+from harness.suites.oracle.grading import NO_ANSWER, ArgumentCells, log_bands
 from harness.suites.oracle.oracle import Truth
 from harness.suites.oracle.settings import EXAMPLE, DomainSettings
 from harness.suites.oracle.systems import Answer, NoAnswer
@@ -54,53 +54,41 @@ suite = Suite("oracle-eval", cases=cases, settings=Settings, summary=summaries.E
 
 
 async def set_up(ctx: Context) -> None:
-    await ctx.settings.rules.prove(ctx, (case["parameters"] for case in cases(ctx.settings)))
+    settings: Settings = ctx.settings
+    log_bands(ctx, settings.loaded)
+    if settings.ask_oracle:
+        await settings.rules.prove(ctx, (case["parameters"] for case in cases(settings)))
 
 
 @suite.case
 async def evaluate(ctx: Context, case: dict[str, Any]) -> None:
     settings: Settings = ctx.settings
-    domain, truth, style = settings.loaded, case["final_value"], case["style"]
-    cells = ArgumentCells(ctx, domain, case["parameters"], style)
-    ctx.plan("final_value", expected=shown(truth), style=style)
-    if settings.ask_oracle:
-        await ctx.shared("set-up", set_up)
-
-    def final_verdict(actual: str, passed: bool, fault: str | None, message: str | None) -> None:
-        ctx.verdict(
-            "final_value",
-            expected=shown(truth),
-            actual=actual,
-            passed=passed,
-            decided_by=fault,
-            message=message,
-            style=style,
-        )
+    domain, truth = settings.loaded, case["final_value"]
+    cells = ArgumentCells(ctx, domain, case["parameters"])
+    ctx.plan("final_value", expected=shown(truth))
+    await ctx.shared("set-up", set_up)
 
     try:
         answer = await _ask_system(ctx, case["utterance"])
     except NoAnswer as reason:
-        cells.fill({}, no_answer=str(reason))
-        return final_verdict("(no answer)", False, "no answer", str(reason))
+        cells.fail()
+        ctx.verdict("final_value", expected=shown(truth), actual=NO_ANSWER, decided_by="no answer", message=str(reason))
+        return
 
     read_right = cells.fill(answer.arguments)
     known = {one.argument for one in domain.parameters}
     if others := {name: value for name, value in answer.arguments.items() if name not in known}:
-        read_right = ctx.verdict(
-            "other_arguments", expected={}, actual=shown(others), decided_by="extraction", style=style
-        )
+        read_right = ctx.verdict("other_arguments", expected={}, actual=shown(others), decided_by="extraction")
 
-    value = domain.read_final(answer.final_value)
-    if read_right and equal(truth, value, settings.tolerance):
-        return final_verdict(shown(value), True, None, None)
-    own = await _truth_for_own_arguments(ctx, answer)
-    if settings.system == "tool":
-        value = own.value
+    value, fault, message = domain.read_final(answer.final_value), None, None
+    if not (read_right and equal(truth, value, settings.tolerance)):
+        own = await _truth_for_own_arguments(ctx, answer)
+        value = own.value if settings.system == "tool" else value
+        fault, message = _fault(read_right, truth, value, own, settings.tolerance)
     passed = equal(truth, value, settings.tolerance)
-    fault = _fault(read_right, passed, value, own, settings.tolerance)
-    says = f"For its own arguments the oracle gives {shown(own.value)}."
-    message = says if own.outcome == "answered" else f"Its own arguments have no truth: {own.reason}"
-    return final_verdict(shown(value), passed, fault, fault and message)
+    ctx.verdict(
+        "final_value", expected=shown(truth), actual=shown(value), passed=passed, decided_by=fault, message=message
+    )
 
 
 async def _ask_system(ctx: Context, utterance: str) -> Answer:
@@ -123,11 +111,16 @@ async def _truth_for_own_arguments(ctx: Context, answer: Answer) -> Truth:
         return await settings.rules.ask(ctx, parameters)
 
 
-def _fault(read_right: bool, passed: bool, value: object, own: Truth, tolerance: Decimal) -> str | None:
-    agrees = own.outcome == "answered" and equal(own.value, value, tolerance)
-    if not read_right:
-        return "both" if own.outcome == "answered" and not agrees else "extraction"
-    if passed:
-        return None
-    # The system and today's rules agree, so it is the record that is out of date.
-    return "stale truth" if agrees else "calculation"
+def _fault(
+    read_right: bool, truth: object, value: object, own: Truth, tolerance: Decimal
+) -> tuple[str | None, str | None]:
+    """What went wrong, and the evidence. `own` is the oracle's answer to the system's own arguments."""
+    if read_right and equal(truth, value, tolerance):
+        return None, None
+    if own.outcome != "answered":
+        return "calculation" if read_right else "extraction", f"Its own arguments have no truth: {own.reason}"
+    evidence = f"For its own arguments the oracle gives {shown(own.value)}."
+    if equal(own.value, value, tolerance):
+        # With the right arguments, the system and today's rules agree: it is the record that is out of date.
+        return "stale truth" if read_right else "extraction", evidence
+    return "calculation" if read_right else "both", evidence

@@ -13,9 +13,6 @@ from harness.suites.oracle.domain import Domain, Values
 from harness.suites.oracle.drawing import drawn
 from harness.suites.oracle.values import shown, to_json, without_decimals
 
-_STYLE_IN_ID = re.compile(r"TC-SYN-[^-]+-(.+)")
-NO_STYLE = "unknown"
-
 
 class _Truth(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -66,10 +63,8 @@ def read_golden(path: Path, domain: Domain) -> Iterator[dict[str, Any]]:
             parameters = domain.to_parameters(arguments)
         except ValueError as error:
             raise InputError(f"{place}: the record does not fit the domain {domain.file.name}: {error}.") from None
-        style = _STYLE_IN_ID.fullmatch(record.test_trace_id)
         yield {
             "id": record.test_trace_id,
-            "style": style[1] if style else NO_STYLE,
             "utterance": record.input_chaos_utterance,
             "parameters": parameters,
             "final_value": final_value,

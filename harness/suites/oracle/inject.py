@@ -11,7 +11,7 @@ from pydantic import Field
 from harness import Context, InputError, Suite
 from harness.suites.oracle import drawing, summaries
 from harness.suites.oracle.golden import duplicate_keys, record_line, trace_id
-from harness.suites.oracle.grading import ArgumentCells
+from harness.suites.oracle.grading import ArgumentCells, log_bands
 from harness.suites.oracle.settings import DomainSettings
 from harness.suites.oracle.table import read_table
 from harness.suites.oracle.utterance import write_utterance
@@ -77,6 +77,7 @@ async def set_up(ctx: Context) -> None:
     """Proves the oracle, and logs the size of the parameter space for the coverage view."""
     settings: Settings = ctx.settings
     await settings.rules.prove(ctx, (values for values, _ in settings.sets()))
+    log_bands(ctx, settings.loaded)
     drawable = sorted((one for one in settings.loaded.parameters if one.bands), key=lambda one: one.argument)
     for one in drawable:
         ctx.score("possible values", sum(len(band.positions) for band in one.bands), of=one.argument)
@@ -88,10 +89,10 @@ async def set_up(ctx: Context) -> None:
 @suite.case
 async def inject(ctx: Context, case: dict[str, Any]) -> None:
     settings: Settings = ctx.settings
-    parameters, style = case["parameters"], case["style"]
-    ctx.plan("oracle", expected="an answer", style=style)
-    ctx.plan("utterance", expected="faithful", style=style)
-    cells = ArgumentCells(ctx, settings.loaded, parameters, style)
+    parameters = case["parameters"]
+    ctx.plan("oracle", expected="an answer")
+    ctx.plan("utterance", expected="faithful")
+    cells = ArgumentCells(ctx, settings.loaded, parameters)
     await ctx.shared("set-up", set_up)
 
     is_sampled = drawing.drawn("recheck", ctx.case_id) % 10**6 < settings.recheck * 10**6
@@ -99,12 +100,12 @@ async def inject(ctx: Context, case: dict[str, Any]) -> None:
         truth = await (settings.rules.ask_twice if is_sampled else settings.rules.ask)(ctx, parameters)
     answered = truth.outcome == "answered"
     actual = shown(truth.value) if answered else truth.outcome
-    ctx.verdict("oracle", expected="an answer", actual=actual, passed=answered, message=truth.reason, style=style)
+    ctx.verdict("oracle", expected="an answer", actual=actual, passed=answered, message=truth.reason)
 
     # Written whatever the oracle said, so that a change of rules never changes which model calls are made.
-    utterance = await write_utterance(ctx, settings.loaded, cells, style)
+    utterance = await write_utterance(ctx, settings.loaded, cells, case["style"])
     rejection = utterance.rejection
-    ctx.score("attempts", utterance.attempts, style=style)
+    ctx.score("attempts", utterance.attempts)
     if utterance.reading is not None:
         cells.fill(utterance.reading)
     ctx.verdict(
@@ -113,7 +114,6 @@ async def inject(ctx: Context, case: dict[str, Any]) -> None:
         actual="quarantined" if rejection else "faithful",
         decided_by=rejection.by if rejection else None,
         message=rejection.reason if rejection else None,
-        style=style,
     )
     if rejection:
         held = {"test_trace_id": trace_id(ctx), "utterance": rejection.output, "arguments": cells.expected}

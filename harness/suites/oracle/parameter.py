@@ -1,10 +1,11 @@
 """One parameter of the oracle, and the argument that stands for it in a golden record."""
 
 from collections.abc import Collection, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 from harness import schema_problems
-from harness.suites.oracle.bands import Band, Schema, alternatives, bands_of, listed_values
+from harness.suites.oracle.bands import MAX_DIGITS, Band, Schema, alternatives, bands_of, day_number, listed_values
 from harness.suites.oracle.values import MISSING, as_amount, as_number, equal, shown, to_json, without_decimals
 
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "formatMinimum", "formatMaximum")
@@ -38,7 +39,6 @@ class Parameter:
         self.schema = _without(schema, ["multipleOf"])
         self._steps = [step for one in self.alternatives if (step := as_number(one.get("multipleOf")))]
         self._is_amount = any(one.get("type") == "number" for one in self.alternatives)
-        self._spans = [band for band in self.bands if len(band.positions) > 1]
         self._renamed = self._pairs(renamed)
         listed = {"enum": [new for _, new in self._renamed], "description": self.description}
         # Without bounds, since a constrained decoder would turn a stated 17 into the minimum of 18.
@@ -58,13 +58,20 @@ class Parameter:
         value = arguments.get(self.argument, MISSING)
         return as_amount(value) if self._is_amount else value
 
-    def band(self, value: Any) -> dict[str, str]:
-        """A verdict's dimension, for a value that is one of a range."""
-        return next(({"band": band.label} for band in self._spans if band.holds(value)), {})
-
-    def is_off_step(self, value: Any) -> bool:
-        number = as_number(value)
-        return bool(number and self._steps) and all((at := number / step) != int(at) for step in self._steps if number)
+    def problem_with(self, value: Any) -> str | None:
+        """What is wrong with a value from outside, of the things that jsonschema leaves unchecked."""
+        if number := as_number(value):
+            if isinstance(value, float) and len(number.as_tuple().digits) > MAX_DIGITS:
+                return f"has more than {MAX_DIGITS} digits"
+            if self._steps and all(Fraction(number) % Fraction(step) for step in self._steps):
+                return "does not fit its multipleOf"
+        texts = [one for one in self.alternatives if one.get("type") == "string"]
+        if isinstance(value, str) and len(texts) == 1 and texts[0].get("format") == "date":
+            if day_number(value) is None:
+                return "is not a date written as YYYY-MM-DD"
+            if not texts[0].get("formatMinimum", value) <= value <= texts[0].get("formatMaximum", value):
+                return "is outside its formatMinimum and formatMaximum"
+        return None
 
     def _pairs(self, renamed: Mapping[str, Any]) -> list[tuple[Any, Any]]:
         if not renamed:
