@@ -50,5 +50,8 @@ def logged_cases(log: Log, sql: str, parameters: dict[str, Any]) -> Iterator[tup
 
 def services_of(log: Log, runs: Sequence[str]) -> dict[str, Facts]:
     """A later run's facts win."""
-    sql = "SELECT service, facts FROM services WHERE run_id IN ? ORDER BY service, list_position(?, run_id)"
-    return {name: json.loads(facts) for name, facts in log.select(sql, [list(runs)] * 2).rows}
+    sql = """
+        SELECT service, facts FROM services WHERE run_id IN (SELECT unnest($runs))
+        ORDER BY service, list_position($runs, run_id)
+    """
+    return {name: json.loads(facts) for name, facts in log.select(sql, {"runs": list(runs)}).rows}

@@ -13,9 +13,9 @@ from harness.log.journal import new_run_id
 from harness.log.reading import Log
 
 _COPY = {
-    "events": "FROM events WHERE run_id IN $runs",
+    "events": "FROM events WHERE run_id IN (SELECT unnest($runs))",
     "bodies": """FROM bodies WHERE hash IN (
-        SELECT unnest([request_hash, response_hash, content_hash]) FROM events WHERE run_id IN $runs)""",
+        SELECT unnest([request_hash, response_hash, content_hash]) FROM events WHERE run_id IN (SELECT unnest($runs)))""",
 }
 
 

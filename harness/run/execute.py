@@ -108,7 +108,11 @@ def _loop_is_running() -> bool:
 @contextlib.contextmanager
 def _stopping_on_signals(stops: list[Callable[[], object]]) -> Iterator[None]:
     """The first signal stops the run in good order. A second gets the usual treatment."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    # Under nohup a hang-up is ignored, and must stay so.
+    numbers = [n for n in numbers if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
     before = {number: signal.getsignal(number) for number in numbers}
 
     def restore() -> None:

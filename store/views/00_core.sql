@@ -1,13 +1,15 @@
 -- One view for each kind of event. Files in this folder are installed in order of their names.
 
--- Grouping tells DuckDB that a hash is unique, so it skips the join when a query reads no body.
+-- Each body by its hash. Grouping tells DuckDB that a hash is unique, so it can often skip a join that reads no body.
 CREATE OR REPLACE VIEW body_texts AS
 SELECT hash, any_value(text) AS text FROM bodies GROUP BY hash;
 
+-- Each finished case, once for each repeat.
 CREATE OR REPLACE VIEW cases AS
 SELECT run_id, case_id, repeat, status, message, outcome_hash AS digest, duration_ms, logged_at AS finished_at
 FROM events WHERE type = 'CaseFinished';
 
+-- Each answered call, with its exact request and response.
 CREATE OR REPLACE VIEW calls AS
 SELECT
     run_id, case_id, repeat, step, position, kind, name AS service, target, occurrence, prompt, source,
@@ -18,6 +20,7 @@ LEFT JOIN body_texts AS requests ON requests.hash = request_hash
 LEFT JOIN body_texts AS responses ON responses.hash = response_hash
 WHERE type = 'CallFinished';
 
+-- Each call that ended with no answer.
 CREATE OR REPLACE VIEW failed_calls AS
 SELECT
     run_id, case_id, repeat, step, position, kind, name AS service, prompt, status, message,
@@ -25,35 +28,42 @@ SELECT
 FROM events LEFT JOIN body_texts ON hash = request_hash
 WHERE type = 'CallFailed';
 
+-- Each try of a live call, answered or not.
 CREATE OR REPLACE VIEW attempts AS
 SELECT
     run_id, case_id, repeat, step, kind, name AS service, request_hash, attempt,
     type = 'CallFinished' AS answered, status_code, message, duration_ms, logged_at
 FROM events WHERE type = 'AttemptFailed' OR (type = 'CallFinished' AND source = 'live');
 
+-- Each output that a check rejected inside ctx.regenerate.
 CREATE OR REPLACE VIEW rejections AS
 SELECT run_id, case_id, repeat, step, position, attempt, decided_by AS rejected_by, message AS reason
 FROM events WHERE type = 'OutputRejected';
 
+-- Each verdict. expected and actual are text: a string as it is, anything else as JSON.
 CREATE OR REPLACE VIEW verdicts AS
 SELECT run_id, case_id, repeat, step, position, name, expected, actual, status, decided_by, message, dimensions
 FROM events WHERE type = 'VerdictRecorded';
 
+-- Each score.
 CREATE OR REPLACE VIEW scores AS
 SELECT run_id, case_id, repeat, step, position, name, value, dimensions
 FROM events WHERE type = 'ScoreRecorded';
 
+-- Each artifact, with its content.
 CREATE OR REPLACE VIEW artifacts AS
 SELECT run_id, case_id, repeat, step, position, name, dimensions, content_hash, text AS content
 FROM events LEFT JOIN body_texts ON hash = content_hash
 WHERE type = 'ArtifactProduced';
 
+-- What each endpoint, tool, function and prompt template of a run was.
 CREATE OR REPLACE VIEW services AS
 SELECT
     run_id, name AS service, data ->> 'model' AS model, data ->> 'dialect' AS dialect, data ->> 'version' AS version,
     data ->> 'answered_by' AS answered_by, data AS facts
 FROM events WHERE type = 'ServiceIdentified';
 
+-- Each run, with its counts of cases and calls.
 CREATE OR REPLACE VIEW runs AS
 WITH started AS (
     SELECT run_id, logged_at, data FROM events WHERE seq = 0
