@@ -74,10 +74,22 @@ def model_server_failure(received: Received, key_variable: str, *, route_exists:
     return AttemptError(f"HTTP {status}: {gist} {advice}".strip(), status, retry=False)
 
 
-def error_under_200(error: dict[str, Any]) -> AttemptError:
-    return AttemptError(
-        f"An error under HTTP 200: {_message(error)}", 200, retry=not _is_our_fault(error, by_code=True)
-    )
+def without_error(body: Any) -> Any:
+    """The body of a response with status 200, unless it reports an error."""
+    if error := error_in(body):
+        retry = not _is_our_fault(error, by_code=True)
+        raise AttemptError(f"An error under HTTP 200: {_message(error)}", 200, retry=retry)
+    return body
+
+
+def parsed(content: str | bytes) -> Any:
+    """Raises ValueError for what is not JSON. A reply that is too deep would be so again, so it is not retried."""
+    try:
+        return loads(content)
+    except ValueError as error:
+        if "levels deep" in str(error):
+            raise AttemptError(f"The reply is over a limit: it is {error}.", 200, retry=False) from None
+        raise
 
 
 def not_a_reply(content: bytes) -> AttemptError:
