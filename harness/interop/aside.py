@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from harness.effects.caller import Caller
 from harness.effects.switchboard import Switchboard
+from harness.interop.cases import OpenCase
 from harness.live.world import World
 
 T = TypeVar("T")
@@ -41,11 +42,19 @@ class Aside:
         self._thread = threading.Thread(target=self._serve, name="harness-aside", daemon=True)
         self._thread.start()
 
-    def submit(self, caller: Caller, work: Callable[[Caller], Awaitable[T]]) -> concurrent.futures.Future[T]:
+    def submit(self, case: OpenCase, work: Callable[[Caller], Awaitable[T]]) -> concurrent.futures.Future[T]:
         """The work runs in a copy of this thread's context, so it keeps its step and branch."""
 
         async def run() -> T:
-            return await work(_TwinCaller(caller, self._board))
+            # Apart from the result: a call that its asker gave up on is logged a moment after that.
+            ended: concurrent.futures.Future[None] = concurrent.futures.Future()
+            ended.set_running_or_notify_cancel()
+            case.calls_aside.add(ended)
+            try:
+                return await work(_TwinCaller(case.caller, self._board))
+            finally:
+                case.calls_aside.discard(ended)
+                ended.set_result(None)
 
         return asyncio.run_coroutine_threadsafe(run(), self._loop)
 

@@ -17,9 +17,8 @@ from vcr.request import Request as VcrRequest
 
 from harness.effects.endpoint import Endpoint
 from harness.effects.wire import Sent
-from harness.interop import guard
 from harness.interop.bodies import body_bytes
-from harness.interop.cases import OpenCase, current, holding
+from harness.interop.cases import OpenCase, current, holding, origin
 from harness.interop.clients import Desk, answer_httpx, answer_httpx_async, header_lines, unattributed
 from harness.interop.watch import Watch
 from harness.live.failures import Received
@@ -31,7 +30,6 @@ _capturing: list[OpenCase] = []
 
 @contextlib.contextmanager
 def capture(case: OpenCase, endpoint: Endpoint | None) -> Iterator[None]:
-    guard.install()
     _patches.hold(case.watch)
     case.has_clients = True
     _capturing.append(case)
@@ -44,7 +42,7 @@ def capture(case: OpenCase, endpoint: Endpoint | None) -> Iterator[None]:
 
 def _current_desk() -> Desk | None:
     """None for a request that is not to be captured. Raises for one that may be a capturing case's, but whose?"""
-    case, is_replayed = guard.origin()
+    case, is_replayed = origin()
     if not is_replayed:
         return None
     if case is not None and case is current.get() and not case.caller.closed:

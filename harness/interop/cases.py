@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import contextvars
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ from harness.errors import CaseStopped, HarnessError
 if TYPE_CHECKING:
     from harness.interop.watch import Watch
 
+_STARTED_BY = "_harness_started_by"
+
 
 class OpenCase:
     __slots__ = ("caller", "calls_aside", "has_clients", "watch")
@@ -23,8 +26,8 @@ class OpenCase:
         self.watch = watch
         self.has_clients = False
         """Its threads may make calls."""
-        self.calls_aside: set[concurrent.futures.Future[Any]] = set()
-        """Those in flight."""
+        self.calls_aside: set[concurrent.futures.Future[None]] = set()
+        """One for each call in flight on the second loop."""
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -62,10 +65,23 @@ def holding(variable: contextvars.ContextVar[Any], value: object) -> Iterator[No
         variable.reset(token)
 
 
+def origin() -> tuple[OpenCase | None, bool]:
+    """The case that the running code came from, if only by starting its thread, and whether a replay answers for it."""
+    case, is_replayed = current.get(), place.branch.get() is not None
+    if case is None:
+        case, is_replayed = getattr(threading.current_thread(), _STARTED_BY, (None, True))
+    return (None, True) if case is None or case.watch.is_over else (case, is_replayed)
+
+
 @functools.cache
-def follow_cases_into_pools() -> None:
-    """Work that a case gives to a thread pool stays that case's, whichever case started the thread."""
+def follow_cases_into_threads() -> None:
+    """Once for the process. Outside a case, neither wrapper does anything.
+
+    Work that a case gives to a pool stays that case's. A bare thread may go on to serve any case, so it is only
+    marked with the one that started it.
+    """
     submit: Any = concurrent.futures.ThreadPoolExecutor.submit
+    start = threading.Thread.start
 
     @functools.wraps(submit)
     def submit_in_case(pool: object, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -80,7 +96,14 @@ def follow_cases_into_pools() -> None:
         with holding(current, None):
             return submit(pool, context.run, function, *args, **kwargs)
 
+    @functools.wraps(start)
+    def start_in_case(self: threading.Thread) -> None:
+        if (started_by := origin())[0] is not None:
+            setattr(self, _STARTED_BY, started_by)
+        start(self)
+
     concurrent.futures.ThreadPoolExecutor.submit = submit_in_case  # type: ignore[method-assign]
+    threading.Thread.start = start_in_case  # type: ignore[method-assign]
 
 
 def _brings_its_context(function: object) -> bool:

@@ -11,9 +11,9 @@ import httpx
 from harness.effects.endpoint import Endpoint
 from harness.effects.wire import Sent, cookies_set
 from harness.errors import Refused
-from harness.interop import guard
-from harness.interop.cases import OpenCase, current
+from harness.interop.cases import OpenCase, current, origin
 from harness.interop.exchange import exchange
+from harness.interop.guard import asking_line
 from harness.live.failures import Received
 
 
@@ -33,18 +33,13 @@ class Desk(NamedTuple):
         return self._hand_aside(sent).result()
 
     def _hand_aside(self, sent: Sent) -> concurrent.futures.Future[Received]:
-        case = self.case
-        call = case.watch.aside().submit(case.caller, functools.partial(exchange, endpoint=self.endpoint, sent=sent))
-        case.calls_aside.add(call)
-        call.add_done_callback(case.calls_aside.discard)
-        return call
+        return self.case.watch.aside().submit(self.case, functools.partial(exchange, endpoint=self.endpoint, sent=sent))
 
 
 class CaseTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     """For httpx and its fork httpx2, sync and async. It holds nothing that needs closing."""
 
     def __init__(self, case: OpenCase, endpoint: Endpoint | None) -> None:
-        guard.install()
         case.has_clients = True
         self._maker = case
         self._endpoint = endpoint
@@ -61,10 +56,10 @@ class CaseTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     def _desk(self) -> Desk:
         """Code often keeps a client for later cases, so the case that uses it counts before the one that made it."""
-        maker, (case, is_replayed) = self._maker, guard.origin()
+        maker, (case, is_replayed) = self._maker, origin()
         if case is not None and not is_replayed:
             raise case.stop(
-                Refused(f"{guard.asking_line()}: a client from `ctx` was used inside `ctx.call` or `ctx.unrecorded`.")
+                Refused(f"{asking_line()}: a client from `ctx` was used inside `ctx.call` or `ctx.unrecorded`.")
             )
         if case is not None and case is current.get():
             case.has_clients = True
@@ -77,7 +72,7 @@ class CaseTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
 def unattributed() -> Refused:
     return Refused(
-        f"{guard.asking_line()}: a call came from a thread or task that belongs to no case, so it was not sent. "
+        f"{asking_line()}: a call came from a thread or task that belongs to no case, so it was not sent. "
         "Run it through `asyncio.to_thread` or a ThreadPoolExecutor, or in `contextvars.copy_context().run`."
     )
 

@@ -136,16 +136,18 @@ def _decoded(content: bytes, encoding: str | None) -> bytes:
     if encoding in (None, "identity") or _is_text(content):
         return content
     pieces = (content[at : at + _INFLATED_AT_ONCE] for at in range(0, len(content), _INFLATED_AT_ONCE))
-    decoded = bytearray()
+    decoded, is_gzip = bytearray(), content.startswith(b"\x1f\x8b")
     try:
         for piece in httpx.Response(200, headers={"content-encoding": str(encoding)}, content=pieces).iter_bytes():
             decoded += piece
             if len(decoded) > MAX_REPLY_BYTES:
                 raise ValueError(f"its body is over the limit of {MAX_REPLY_BYTES // MEGABYTE} MB")
     except httpx.DecodingError as error:
-        if content.startswith(b"\x1f\x8b"):
+        if is_gzip:
             raise ValueError(f"its gzip body is damaged ({error})") from error
         return content
+    if is_gzip and int.from_bytes(content[-4:], "little") != len(decoded):
+        raise ValueError("its gzip body is damaged (it ends early)")
     if decoded == content:
         raise ValueError(f"its body is encoded as {encoding!r:.40}; `pip install 'httpx[brotli,zstd]'` adds decoders")
     return bytes(decoded)

@@ -5,35 +5,23 @@ import socket
 import sys
 import threading
 import traceback
-import weakref
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 from harness.effects import place
 from harness.errors import Diverged
-from harness.interop.cases import OpenCase, current
+from harness.interop.cases import origin
 from harness.loading import is_users_file
 from harness.paths import relative
 
-_THREAD_STARTS = ("_thread.start_new_thread", "_thread.start_joinable_thread")
-_WATCHED = frozenset({"socket.connect", "socket.sendto", "socket.getaddrinfo", "http.client.send", *_THREAD_STARTS})
-
-_starters: weakref.WeakKeyDictionary[threading.Thread, tuple[OpenCase, bool]] = weakref.WeakKeyDictionary()
+_WATCHED = frozenset({"socket.connect", "socket.sendto", "socket.getaddrinfo", "http.client.send"})
 
 
 @functools.cache
 def install() -> None:
     """An audit hook cannot be removed, so there is one for the process, and it acts only inside a case."""
     sys.addaudithook(_audit)
-
-
-def origin() -> tuple[OpenCase | None, bool]:
-    """The case that the running code came from, if only by starting its thread, and whether a replay answers for it."""
-    case, is_replayed = current.get(), place.branch.get() is not None
-    if case is None:
-        case, is_replayed = _starters.get(threading.current_thread(), (None, True))
-    return (None, True) if case is None or case.watch.is_over else (case, is_replayed)
 
 
 def asking_line() -> str:
@@ -56,12 +44,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event not in _WATCHED:
         return
     case, is_replayed = origin()
-    if case is None:
-        return
-    if event in _THREAD_STARTS:
-        if isinstance(thread := getattr(args[0], "__self__", None), threading.Thread):
-            _starters[thread] = (case, is_replayed)
-    elif is_replayed and case.watch.board.policy.replay and (address := _address(event, args)):
+    if case and is_replayed and case.watch.board.policy.replay and (address := _address(event, args)):
         stop = Diverged(
             f"The replay tried to open a real connection to {address}, at {asking_line()}. "
             "Make the call inside `with ctx.capture():` or through `ctx`, and record again."
@@ -95,9 +78,19 @@ def _frames() -> Iterator[FrameType]:
         yield frame
     branch = place.branch.get()
     while branch is not None:
-        waiting, awaited = [], branch.task and branch.task.get_coro()
-        while waiting_frame := getattr(awaited, "cr_frame", None):
-            waiting.append(waiting_frame)
-            awaited = getattr(awaited, "cr_await", None)
-        yield from reversed(waiting)
+        if branch.task is not None:
+            yield from _frames_of(branch.task.get_coro())
         branch = branch.parent
+
+
+def _frames_of(coroutine: Any) -> list[FrameType]:
+    """Innermost first. A task that is running, as one that waits for a thread without awaiting, is on a stack."""
+    outermost = getattr(coroutine, "cr_frame", None)
+    for top in sys._current_frames().values():
+        if outermost in (stack := [frame for frame, _ in traceback.walk_stack(top)]):
+            return stack[: stack.index(outermost) + 1]
+    waiting = []
+    while frame := getattr(coroutine, "cr_frame", None):
+        waiting.append(frame)
+        coroutine = coroutine.cr_await
+    return waiting[::-1]

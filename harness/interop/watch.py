@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from harness.effects.caller import Caller
 from harness.effects.switchboard import Switchboard
 from harness.interop import guard
-from harness.interop.cases import OpenCase, current, follow_cases_into_pools
+from harness.interop.cases import OpenCase, current, follow_cases_into_threads
 
 if TYPE_CHECKING:
     from harness.interop.aside import Aside
@@ -26,7 +26,7 @@ class Watch:
         self._mutex = threading.Lock()
 
     def __enter__(self) -> Self:
-        follow_cases_into_pools()
+        follow_cases_into_threads()
         if self.board.policy.replay:
             guard.install()
         return self
@@ -48,8 +48,8 @@ class Watch:
     async def close(self, caller: Caller) -> None:
         """Lets calls that the case's threads have begun end, so that none is paid for and lost."""
         case = self.cases.pop(caller)
-        while running := [call for call in list(case.calls_aside) if not call.done()]:
-            await asyncio.gather(*map(asyncio.wrap_future, running), return_exceptions=True)
+        while running := list(case.calls_aside):
+            await asyncio.gather(*map(asyncio.wrap_future, running))
 
     def aside(self) -> "Aside":
         from harness.interop.aside import Aside
