@@ -13,15 +13,20 @@ from harness.context import Context
 from harness.effects import place
 from harness.effects.caller import Caller, Send
 from harness.effects.service import Service
+from harness.errors import CaseStopped, FunctionFailed, HarnessError, Rejected
 from harness.live.attempts import Attempts
 from harness.pytest_plugin.loop import await_on, block_on, is_async, shared_loop
 from harness.run.run import Run
+
+__tracebackhide__ = True
 
 AsyncFunction = Callable[..., Awaitable[Any]]
 
 _AWAITED = [name for name, member in vars(Context).items() if inspect.iscoroutinefunction(member)]
 _RUN_THE_TESTS_CODE = ("call", "regenerate")
 """They stay on the test's loop, to which that code's connections and locks belong."""
+_SELF_EXPLAINING = (CaseStopped, FunctionFailed, HarnessError, Rejected)
+"""pytest would print the arguments of each frame that these came through, and a request's headers are among them."""
 
 
 class Bridge:
@@ -48,7 +53,6 @@ class Bridge:
     def around(self, test: AsyncFunction) -> AsyncFunction:
         @functools.wraps(test)
         async def in_case(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
             loop = asyncio._get_running_loop()
             with self.inside(), place.naming_branches(loop) if loop else contextlib.nullcontext():
                 if loop:
@@ -68,19 +72,27 @@ class Bridge:
 
     def _for_any_test(self, name: str, method: AsyncFunction) -> Callable[..., Any]:
         @functools.wraps(method)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            work = functools.partial(method, *args, **kwargs)
+            try:
+                return await (work() if name in _RUN_THE_TESTS_CODE else self._on_the_runs_loop(work))
+            except _SELF_EXPLAINING as error:
+                raise error.with_traceback(None) from None
+
+        @functools.wraps(method)
         def call(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
             if is_async():
-                work = functools.partial(method, *args, **kwargs)
-                return work() if name in _RUN_THE_TESTS_CODE else self._on_the_runs_loop(work)
+                return awaited(*args, **kwargs)
             if name == "regenerate" and args and not inspect.iscoroutinefunction(args[0]):
                 args = (functools.partial(asyncio.to_thread, args[0]), *args[1:])
-            return block_on(functools.partial(method, *args, **kwargs))
+            try:
+                return block_on(functools.partial(method, *args, **kwargs))
+            except _SELF_EXPLAINING as error:
+                raise error.with_traceback(None) from None
 
         return call
 
     async def _on_the_runs_loop(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        __tracebackhide__ = True
         running = asyncio._get_running_loop()
         if running is shared_loop():
             return await work()

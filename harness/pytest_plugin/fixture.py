@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.context import Context
-from harness.errors import CaseStopped, HarnessError, LogError, Rejected
+from harness.errors import HarnessError, LogError, Rejected
 from harness.log.reading import Log
 from harness.paths import relative
 from harness.pytest_plugin import outcomes
@@ -49,7 +49,10 @@ class TestRun:
         self._mode = item.config.getoption("harness")
         self._tally = tally_of(item.config)
         self._tally.used.add(str(self._cassette))
+        self._tally.counts["tests"] += 1
         self._began = time.perf_counter()
+        self.is_running = False
+        self.raised_in_subtest: BaseException | None = None
         if self._mode == "replay" and not self._cassette.exists():
             self._tally.counts["error"] += 1
             outcomes.stop("error", outcomes.missing(self._cassette, item, self._name))
@@ -64,17 +67,15 @@ class TestRun:
 
     def end(self, raised: BaseException | None) -> None:
         """Raises whatever the test's outcome should be instead of its own."""
-        caller, is_skipped = self.bridge.caller, isinstance(raised, pytest.skip.Exception)
-        is_stopped = bool(caller.stops) or isinstance(raised, CaseStopped)
-        if isinstance(raised, KeyboardInterrupt | pytest.exit.Exception):
-            return
+        caller = self.bridge.caller
         # A skipped test has not made all its calls. Only its first recording is kept, so that a replay can skip too.
-        if is_skipped and not is_stopped and self._cassette.exists():
+        if isinstance(raised, pytest.skip.Exception) and not caller.stops and self._cassette.exists():
             return
         try:
             with contextlib.chdir(self._root):
                 case = block_on(functools.partial(self._finish, raised))
         except HarnessError as error:
+            self._run.result.status = "error"
             outcomes.stop("error", str(error))
         finally:
             self.close()
@@ -143,33 +144,30 @@ def _logged_runs(store: Path) -> frozenset[str]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    __tracebackhide__ = True
     if not ((test := item.stash.get(_RUN, None)) and isinstance(item, pytest.Function)):
         return (yield)
     function = item.obj
     is_async = inspect.iscoroutinefunction(function)
-    item.obj = test.bridge.around(function) if is_async else function
+    item.obj, test.is_running = test.bridge.around(function) if is_async else function, True
     try:
         with contextlib.nullcontext() if is_async else test.bridge.inside():
-            yield
-    except BaseException as raised:
-        test.end(raised)
-        raise
+            return (yield)
     finally:
-        item.obj = function
-    return test.end(None)
+        item.obj, test.is_running = function, False
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
-    """Ends the run of a test that never began, because one of its fixtures skipped it or got no answer."""
-    test = item.stash.get(_RUN, None)
-    if not (test and call.when == "setup" and call.excinfo):
+    """The run ends here, since only here is the outcome of a unittest method or a subtest known."""
+    if not (test := item.stash.get(_RUN, None)):
         return
-    if test.bridge.caller.stops or call.excinfo.errisinstance(pytest.skip.Exception):
+    raised = call.excinfo.value if call.excinfo else None
+    is_skipped = isinstance(raised, pytest.skip.Exception)
+    if test.is_running:
+        test.raised_in_subtest = test.raised_in_subtest or (None if is_skipped else raised)
+    elif call.when == "call" or (call.when == "setup" and raised and (is_skipped or test.bridge.caller.stops)):
         try:
-            test.end(call.excinfo.value)
-        except outcomes.Unjudged:
+            test.end(raised or test.raised_in_subtest)
+        except pytest.fail.Exception:
             call.excinfo = pytest.ExceptionInfo.from_current()
 
 

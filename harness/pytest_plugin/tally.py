@@ -19,7 +19,7 @@ class Tally:
         self.lines: list[str] = []
         """About suites."""
         self.counts: Counter[str] = Counter()
-        """Of the tests that use `ctx` by status, and of their calls by source."""
+        """Of the tests that use `ctx`, in all and by status, and of their calls by source."""
         self.answered_by: set[str] = set()
         self.stores: set[str] = set()
         """Logs with journals to fold."""
@@ -56,10 +56,9 @@ class Tally:
         yield from self.lines
         if self.counts:
             from harness.cli.printing import case_counts
-            from harness.status import STATUSES
 
             yield "Tests that use ctx"
-            yield f"  {case_counts(self.counts, sum(self.counts[status] for status in STATUSES))}"
+            yield f"  {case_counts(self.counts, self.counts['tests'])}"
             yield f"  calls: {self.counts['live']} live, {self.counts['recording']} from a recording"
             yield from (f"  answered by {who}" for who in sorted(self.answered_by))
         if unused := sorted(self.unused - self.used):

@@ -157,6 +157,7 @@ def test_trio_tests_and_loops_of_a_tests_own_are_served(project, server, run_pyt
 def test_each_way_of_ending_has_its_own_outcome(project, server, run_pytest, monkeypatch):
     tests = """
         import os
+        import unittest
         import pytest
 
         EDITED = "EDITED" in os.environ
@@ -187,18 +188,30 @@ def test_each_way_of_ending_has_its_own_outcome(project, server, run_pytest, mon
 
         def test_skips(ctx):
             pytest.skip(ctx.chat("not today").text)
+
+        class TestClassic(unittest.TestCase):
+            @pytest.fixture(autouse=True)
+            def keep(self, ctx):
+                self.ctx = ctx
+
+            def test_method(self):
+                self.assertEqual(self.ctx.chat("one").text, "other" if EDITED else "ONE")
+
+            def test_method_diverges(self):
+                self.ctx.chat(f"edited: {EDITED}")
     """
     project.write("test_endings.py", tests)
     run_pytest("--harness=record")
     monkeypatch.setenv("EDITED", "1")
     session = run_pytest(expect=1)
-    assert session.named("failed") == ["test_assertion", "test_bug", "test_verdict"]
-    assert session.named("error") == ["test_expected_to_fail", "test_swallowed", "test_unasked"]
+    assert session.named("failed") == ["test_assertion", "test_bug", "test_method", "test_verdict"]
+    assert session.named("error") == ["test_expected_to_fail", "test_method_diverges", "test_swallowed", "test_unasked"]
     assert session.named("skipped") == ["test_skips"]
     assert "assert 'ONE' == 'other'" in session.output
     assert "echo: expected 'other', got 'ONE'" in session.output
     assert "Nothing asked for the recorded chat call" in session.output
-    assert "Regression" in project.harness("diff", *runs_of(project, "test_assertion"), expect=1).stdout
+    for test in ("test_assertion", "test_method"):
+        assert "Regression" in project.harness("diff", *runs_of(project, test), expect=1).stdout
 
 
 def runs_of(project, test):
@@ -213,6 +226,15 @@ def test_an_outage_is_an_error_that_spares_every_cassette(project, server, recor
     assert "6 cases: 0 passed, 0 failed, 0 error, 6 blocked, 0 diverged" in session.output
     assert "harness/effects" not in session.output
     assert cassettes(project) == before
+
+
+def test_a_refused_key_shows_in_no_output_or_file(project, server, run_pytest, monkeypatch):
+    monkeypatch.setenv("HARNESS_API_KEY", "canary-0123456789")
+    server.script = lambda asked: Raw(401, {"error": {"message": f"bad {asked.headers['authorization']}"}})
+    project.write("test_key.py", "def test_key(ctx):\n    ctx.chat('one')")
+    session = run_pytest("--harness=record", "--showlocals", "--full-trace", expect=1)
+    assert (session.named("error"), "401" in session.output, "canary" in session.output) == (["test_key"], True, False)
+    assert not [path for path in project.folder.rglob("*") if path.is_file() and b"canary" in path.read_bytes()]
 
 
 def test_a_replaced_recording_stays_in_a_log_that_never_held_it(project, server, recorded, run_pytest):

@@ -36,7 +36,8 @@ CLIENTS = """
 
     def test_requests_in_threads(ctx):
         def ask(word):
-            return requests.post(f"{URL}/chat/completions", json=asking(word)).json()["choices"][0]["message"]["content"]
+            response = requests.post(f"{URL}/chat/completions", json=asking(word))
+            return response.json()["choices"][0]["message"]["content"]
 
         with ctx.capture(), ThreadPoolExecutor(2) as pool:
             assert list(pool.map(ask, "ab")) == ["A", "B"]

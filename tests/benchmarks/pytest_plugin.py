@@ -1,0 +1,51 @@
+"""What the plugin costs: for unrelated tests, for a suite's cases, and for tests that use `ctx`.
+
+python -m tests.benchmarks.pytest_plugin [TESTS...]
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import workload
+from tests.benchmarks.measuring import measure, median, print_table, workload_server
+
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+TRIALS = 3
+
+TESTS = """
+import json
+import pytest
+
+@pytest.mark.parametrize("case", list(map(json.loads, open("cases.jsonl"))), ids=lambda case: case["id"])
+"""
+FILES = {
+    "suite.py": workload.SUITE,
+    "test_plain.py": TESTS + "def test(case): assert case['target']",
+    "test_sync.py": TESTS + "def test(ctx, case): assert ctx.chat(case['input']).text == case['target']",
+    "test_async.py": TESTS + "async def test(ctx, case): assert (await ctx.chat(case['input'])).text == case['target']",
+}
+
+
+def rows(size):
+    with tempfile.TemporaryDirectory() as name, workload_server() as (url, _):
+        folder = Path(name)
+        workload.write_cases(folder / "cases.jsonl", size)
+        for file, text in FILES.items():
+            (folder / file).write_text(text)
+        environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "HARNESS_BASE_URL": url}
+
+        def row(work, *args, trials=TRIALS):
+            cost = median([measure([*PYTEST, *args], folder, environment) for _ in range(trials)])
+            return [work, f"{size:,}", cost.cpu, cost.cpu / size * 1000, cost.wall, round(cost.peak_mb)]
+
+        yield row("unrelated tests, without the plugin", "test_plain.py")
+        yield row("unrelated tests, with it", "-p", "harness", "test_plain.py")
+        for work, file in (("suite", "suite.py"), ("sync ctx", "test_sync.py"), ("async ctx", "test_async.py")):
+            yield row(f"{work}, record", "-p", "harness", file, "--harness=record", trials=1)
+            yield row(f"{work}, replay", "-p", "harness", file)
+
+
+if __name__ == "__main__":
+    for size in list(map(int, sys.argv[1:])) or [10, 1000, 5000]:
+        print_table(["Work", "Tests", "CPU s", "CPU ms a test", "Wall s", "Peak MB"], rows(size))
