@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.analysis.diff import Row, Tally, table, tally
+from harness.analysis.diff import Row, Tally, comparing, table, tally
 from harness.cassette.sources import open_runs
 from harness.log.reading import Log
 from harness.paths import DEFAULT_STORE
@@ -34,7 +34,7 @@ class Diff(Tally):
 
 def diff(a: str | Path, b: str | Path, *, store: str | Path = DEFAULT_STORE) -> Diff:
     """Compares run `b` with the baseline `a`. Each is an id, a label, `latest`, `latest~1` or a cassette's path."""
-    with open_runs(Path(store), [str(a), str(b)]) as (log, [run_a, run_b]):
+    with open_runs(Path(store), [str(a), str(b)]) as (log, [run_a, run_b]), comparing(log, run_a, run_b):
 
         def rows(name: str) -> list[Row]:
             return table(log, run_a, run_b, name).dicts()

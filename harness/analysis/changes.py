@@ -17,9 +17,7 @@ _LONGEST_TEXT = 2000
 
 def texts(log: Log, hashes: Iterable[str | None]) -> dict[str | None, str]:
     wanted = list(set(filter(None, hashes)))
-    # Spelt out, the list is checked during the scan, which then decompresses no other body.
-    sql = f"SELECT hash, text FROM bodies WHERE hash IN ({', '.join('?' * len(wanted))})"
-    return dict(log.select(sql, wanted).rows) if wanted else {}
+    return dict(log.select("FROM bodies_of(?)", [wanted]).rows) if wanted else {}
 
 
 def parted_bodies(example: Row) -> tuple[str | None, str | None]:

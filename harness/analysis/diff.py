@@ -1,6 +1,8 @@
 """What changed between two runs, read from the `diff_*` macros."""
 
+import contextlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,7 +28,8 @@ class Table(NamedTuple):
 
 TABLES = {
     "verdicts": Table(
-        "diff_verdicts($a, $b) LEFT JOIN (SELECT case_id, repeat, cause FROM diff_causes($a, $b)) USING (case_id, repeat)",
+        """diff_verdicts($a, $b)
+        LEFT JOIN (SELECT case_id, repeat, cause FROM diff_causes($a, $b)) USING (case_id, repeat)""",
         f"{_GRAVEST_FIRST}, {_CELL}",
     ),
     "causes": Table("diff_cause_counts($a, $b)", "regressed DESC, fixed DESC, cases DESC, cause"),
@@ -63,6 +66,16 @@ class Tally:
     @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.status]
+
+
+@contextlib.contextmanager
+def comparing(log: Log, a: str, b: str) -> Iterator[None]:
+    """For reading several tables of one diff: the macros that they share are worked out once. Other runs are hidden."""
+    with log.narrowed([a, b]) as outermost:
+        for macro in ("diff_cases", "diff_verdicts", "diff_causes") if outermost else ():
+            log.select(f"CREATE TEMP TABLE {macro}_rows AS FROM {macro}(?, ?)", [a, b])
+            log.select(f"CREATE TEMP MACRO {macro}(a, b) AS TABLE FROM {macro}_rows")
+        yield
 
 
 def tally(log: Log, a: str, b: str) -> Tally:

@@ -33,12 +33,12 @@ class Grid(NamedTuple):
     columns: list[Column]
 
     @classmethod
-    def of(cls, matrix: Matrix, runs: Sequence[tuple[str, str]], down: Sequence[str], across: Sequence[str]) -> "Grid":
-        """`runs` holds letters and ids. With several, each column has its runs side by side."""
+    def of(cls, matrix: Matrix, runs: dict[str, str], down: Sequence[str], across: Sequence[str]) -> "Grid":
+        """`runs` holds ids by letter. With several, each column has its runs side by side."""
         columns = [
             Column(_title(across, key), key, run_id, letter * (len(runs) > 1))
             for key in matrix.columns
-            for letter, run_id in runs
+            for letter, run_id in runs.items()
         ]
         return cls(matrix, down, matrix.rows, columns)
 

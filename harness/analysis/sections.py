@@ -1,11 +1,11 @@
 """A diff for people to read, as titled sections."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from os.path import commonprefix
 from typing import NamedTuple
 
 from harness.analysis.changes import parted_bodies, parting_lines, texts
-from harness.analysis.diff import TABLES, Row, table
+from harness.analysis.diff import TABLES, Row, comparing, table
 from harness.analysis.wording import counted
 from harness.errors import HarnessError
 from harness.log.reading import Log, Rows
@@ -35,14 +35,21 @@ class Sections:
         self._causes_found: list[Row] = []
 
     def __iter__(self) -> Iterator[Section]:
-        parts = (self._setup, self._causes, self._verdicts, self._scores, self._artifacts, self._summaries, self._costs)
-        for part in parts:
-            yield from (section for section in part() if section.rows is None or section.rows.rows)
+        return iter([*self.changes(), *self.summaries()])
 
-    def _read(self, name: str, where: str = "true", columns: str = "*") -> tuple[list[Row], str]:
+    def changes(self) -> list[Section]:
+        with comparing(self._log, self._a, self._b):
+            parts = (self._setup, self._causes, self._verdicts, self._scores, self._artifacts, self._costs)
+            return _filled(section for part in parts for section in part())
+
+    def summaries(self) -> list[Section]:
+        """The suites' own tables. They may read other runs, so call this outside `comparing`."""
+        return _filled(self._summaries())
+
+    def _read(self, name: str, where: str = "true") -> tuple[list[Row], str]:
         """The first rows of one of the diff's tables, and a note on the rest."""
         source, order = TABLES[name]
-        sql = f"SELECT {columns}, count(*) OVER () AS found FROM {source} WHERE {where} ORDER BY {order} LIMIT $limit"
+        sql = f"SELECT *, count(*) OVER () AS found FROM {source} WHERE {where} ORDER BY {order} LIMIT $limit"
         rows = self._log.select(sql, {"a": self._a, "b": self._b, "limit": self._limit}).dicts()
         return rows, _left_out(rows[0]["found"] - len(rows) if rows else 0)
 
@@ -85,12 +92,11 @@ class Sections:
         yield Section("Scores by case", Rows(["change", "case", "score", "A", "B"], each))
 
     def _artifacts(self) -> Iterator[Section]:
-        rows, note = self._read("artifacts", columns="* EXCLUDE (content_a, content_b)")
-        bodies = texts(self._log, (row[side] for row in rows for side in ("hash_a", "hash_b")))
+        rows, note = self._read("artifacts")
         shown: list[tuple[object, ...]] = []
         for row in rows:
             head = (row["change"], _case(row), row["artifact"])
-            before, after = bodies.get(row["hash_a"]), bodies.get(row["hash_b"])
+            before, after = row["content_a"], row["content_b"]
             if before is None or after is None:
                 shown.append((*head, None, *_sides(before, after)))
                 continue
@@ -138,6 +144,10 @@ class Sections:
 
 def compares_runs(summary_sql: str) -> bool:
     return "getvariable('baseline')" in summary_sql
+
+
+def _filled(sections: Iterable[Section]) -> list[Section]:
+    return [section for section in sections if section.rows is None or section.rows.rows]
 
 
 def _left_out(count: int) -> str:

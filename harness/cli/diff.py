@@ -3,12 +3,13 @@ from pathlib import Path
 
 import click
 
-from harness.analysis.diff import TABLES, Tally, table, tally
+from harness.analysis.diff import TABLES, Tally, comparing, table, tally
 from harness.analysis.sections import Section, Sections
 from harness.analysis.wording import counts_line, scope_lines, stats_lines
 from harness.cassette.sources import open_runs
 from harness.cli import options
-from harness.cli.printing import FOR_PEOPLE, print_rows, run_heading, say
+from harness.cli.matrix import lettered_headings
+from harness.cli.printing import FOR_PEOPLE, print_rows, say
 from harness.log.reading import Log
 from harness.render.rows import COLOURS
 from harness.render.text import for_markdown, for_terminal
@@ -39,15 +40,18 @@ def diff(a: str, b: str, everything: bool, part: str | None, store: Path, format
 
 
 def print_diff(log: Log, a: str, b: str, format: str, *, everything: bool = False, part: str | None = None) -> Tally:
-    outcome = tally(log, a, b)
-    runs = [f"{letter}  {run_heading(log, run)}".replace("\n", "\n   ") for letter, run in (("A", a), ("B", b))]
-    findings = scope_lines(outcome)
-    if part or format not in FOR_PEOPLE:
-        for line in (*runs, counts_line(outcome), *findings):
-            say(line, format)
-        print_rows(table(log, a, b, part or "verdicts"), format)
-        return outcome
-    findings += [line for stats in table(log, a, b, "stats").dicts() for line in stats_lines(stats)]
+    sections = Sections(log, a, b, None if everything else _ROWS)
+    with comparing(log, a, b):
+        outcome = tally(log, a, b)
+        runs = lettered_headings(log, {"A": a, "B": b})
+        findings = scope_lines(outcome)
+        if part or format not in FOR_PEOPLE:
+            for line in (*runs, counts_line(outcome), *findings):
+                say(line, format)
+            print_rows(table(log, a, b, part or "verdicts"), format)
+            return outcome
+        findings += [line for stats in table(log, a, b, "stats").dicts() for line in stats_lines(stats)]
+        changes = sections.changes()
     headline, _, counts = counts_line(outcome).partition(": ")
     if format == "markdown":
         click.echo(f"## {headline}\n")
@@ -57,7 +61,7 @@ def print_diff(log: Log, a: str, b: str, format: str, *, everything: bool = Fals
         click.echo(f"{click.style(headline, fg=COLOURS[outcome.status], bold=True)}: {counts}")
         for line in findings:
             say(line)
-    for section in Sections(log, a, b, None if everything else _ROWS):
+    for section in (*changes, *sections.summaries()):
         _print_section(section, format)
     return outcome
 

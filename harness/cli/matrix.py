@@ -44,12 +44,11 @@ def matrix(
     """Show the verdicts of a run, by default the latest, as a matrix. Several runs stand side by side."""
     if len(runs) > len(ascii_uppercase):
         raise click.UsageError(f"At most {len(ascii_uppercase)} runs fit side by side.")
-    with open_runs(store, runs or ["latest"]) as (log, run_ids):
-        lettered = list(zip(ascii_uppercase, run_ids, strict=False))
+    with open_runs(store, runs or ["latest"]) as (log, run_ids), log.narrowed(run_ids):
+        lettered = dict(zip(ascii_uppercase, run_ids, strict=False))
         whole = Grid.of(read_matrix(log, run_ids, down, across), lettered, down, across)
-        for letter, run_id in lettered:
-            heading = run_heading(log, run_id)
-            say(f"{letter}  {heading}".replace("\n", "\n   ") if len(runs) > 1 else heading, format)
+        for heading in lettered_headings(log, lettered) if len(runs) > 1 else [run_heading(log, run_ids[0])]:
+            say(heading, format)
         if format not in FOR_PEOPLE:
             print_rows(whole.in_words(), format)
             return
@@ -57,8 +56,12 @@ def matrix(
             say("No case has finished.", format)
             return
         _print_grid(whole, whole if everything else whole.cut(_ROWS, _COLUMNS), format)
-        for letter, run_id in lettered:
+        for letter, run_id in lettered.items():
             _print_rates(log, run_id, f"{letter}  " * (len(runs) > 1), format)
+
+
+def lettered_headings(log: Log, runs: dict[str, str]) -> list[str]:
+    return [f"{letter}  {run_heading(log, run_id)}".replace("\n", "\n   ") for letter, run_id in runs.items()]
 
 
 def _print_grid(whole: Grid, grid: Grid, format: str) -> None:

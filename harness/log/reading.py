@@ -37,6 +37,7 @@ class Log:
         self.connection = connection
         self.name = name
         self._variables: list[str] = []
+        self._narrow = False
 
     @staticmethod
     def exists(store: Path) -> bool:
@@ -102,21 +103,45 @@ class Log:
                 cause = "only one SELECT is allowed, since the log is read-only. Give a PIVOT its IN (...) list."
             raise HarnessError(f"The query failed: {cause}") from error
 
+    @contextlib.contextmanager
+    def narrowed(self, run_ids: Sequence[str]) -> Iterator[bool]:
+        """Inside, `select` sees these runs alone, so that many queries cost a large log one scan.
+
+        Yields False within an outer `narrowed`, which stays in force. Temporary objects end with it.
+        """
+        if self._narrow:
+            yield False
+            return
+        self.connection.begin()
+        self._narrow = True
+        try:
+            # Every view finds the temporary table before the log's own.
+            sql = "CREATE TEMP TABLE events AS FROM events WHERE run_id IN (SELECT unnest(?::VARCHAR[]))"
+            self.connection.execute(sql, [list(run_ids)])
+            yield True
+        finally:
+            self._narrow = False
+            self.connection.rollback()
+
     def resolve(self, run: str) -> str:
         """The id that `run` names: `latest`, `latest~N`, a label (its newest run), or an id or its prefix."""
-        started = self.select(
-            "SELECT run_id, data ->> 'label' FROM events WHERE seq = 0 ORDER BY logged_at DESC, run_id"
-        ).rows
-        if back := re.fullmatch(r"latest(?:~(\d+))?", run):
-            found = [run_id for run_id, _ in started[int(back[1] or 0) :][:1]]
+        if back := re.fullmatch(r"latest(?:~(\d{1,9}))?", run):
+            found = self._newest("true", [], limit=1, offset=int(back[1] or 0))
         else:
-            found = [run_id for run_id, label in started if label == run][:1]
-            found = found or [run_id for run_id, _ in started if run and run_id.startswith(run)]
+            found = self._newest("(data ->> 'label') = ?", [run], limit=1)
+            found = found or (self._newest("starts_with(run_id, ?)", [run], limit=5) if run else [])
         if len(found) > 1:
-            raise HarnessError(f"{run!r} begins several run ids: {', '.join(found[:5])}. Give more of it.")
+            raise HarnessError(f"{run!r} begins several run ids: {', '.join(found)}. Give more of it.")
         if not found:
-            raise HarnessError(f"No run {run!r} among the {len(started)} in {self.name}. `harness runs` lists them.")
-        return str(found[0])
+            [(count,)] = self.select("SELECT count(*) FROM events WHERE seq = 0").rows
+            raise HarnessError(f"No run {run!r} among the {count} in {self.name}. `harness runs` lists them.")
+        return found[0]
+
+    def _newest(self, where: str, parameters: list[str], *, limit: int, offset: int = 0) -> list[str]:
+        # With a limit, DuckDB starts at the newest rows and skips most of a large log.
+        order = f"ORDER BY logged_at DESC, run_id LIMIT {limit} OFFSET {offset}"
+        found = self.select(f"SELECT run_id FROM events WHERE seq = 0 AND {where} {order}", parameters)
+        return [run_id for (run_id,) in found.rows]
 
     def info(self, run_id: str) -> RunInfo:
         [(data,)] = self.select("SELECT data FROM events WHERE run_id = ? AND seq = 0", [run_id]).rows

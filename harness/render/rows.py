@@ -51,7 +51,7 @@ def render_rows(rows: "Rows", format: str) -> str:
     if format == "csv":
         return for_terminal(csv_text([rows.columns, *rows.rows])).removesuffix("\n")
     if format == "markdown":
-        body = ([for_markdown(_shown(value)) for value in row] for row in rows.rows)
+        body = ([for_markdown(shown_value(value)) for value in row] for row in rows.rows)
         lines = [list(map(for_markdown, rows.columns)), ["---"] * len(rows.columns), *body]
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return _table(rows)
@@ -88,14 +88,14 @@ def _csv_cell(value: object) -> str:
     return for_spreadsheet(str(value) if isinstance(value, datetime) else cell_text(value))
 
 
-def _shown(value: object) -> str:
+def shown_value(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.3f}" if value == 0 or 0.001 <= abs(value) < 1e15 else f"{value:.3g}"
     return cell_text(value)
 
 
 def _table_cell(value: object, *, cut: bool) -> str:
-    return on_one_line(shortened(_shown(value), _WIDEST_CELL) if cut else _shown(value))
+    return on_one_line(shortened(shown_value(value), _WIDEST_CELL) if cut else shown_value(value))
 
 
 def _width(text: str) -> int:
@@ -123,3 +123,6 @@ def _table(rows: "Rows") -> str:
             laid_out.append(padding + styled if is_numeric else styled + padding)
         columns.append(laid_out)
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+_shown = shown_value

@@ -1,12 +1,15 @@
 -- The commonest errors and warnings that engines and other tools printed.
-WITH printed AS (
+WITH ran AS (
+    SELECT case_id, repeat, position, service, response_hash AS hash
+    FROM calls WHERE run_id = getvariable('run') AND kind = 'exec'
+), printed AS (
     SELECT
-        case_id, repeat, position, service, TRY(response ->> 'exit_code') <> '0' AS failed,
+        case_id, repeat, position, service, TRY(text ->> 'exit_code') <> '0' AS failed,
         list_filter(
-            [trim(line) FOR line IN split(concat_ws(chr(10), TRY(response ->> 'stderr'), TRY(response ->> 'stdout')), chr(10))],
+            [trim(line) FOR line IN split(concat_ws(chr(10), TRY(text ->> 'stderr'), TRY(text ->> 'stdout')), chr(10))],
             lambda line: line <> ''
         ) AS lines
-    FROM calls WHERE run_id = getvariable('run') AND kind = 'exec'
+    FROM ran JOIN bodies_of((SELECT list(hash) FROM ran)) USING (hash)
 ), flagged AS (
     SELECT *, [line FOR line IN lines IF regexp_matches(line, '(?i)(error|warning|exception)\b.*:')] AS marked FROM printed
 ), found AS (

@@ -28,7 +28,10 @@ FROM centred GROUP BY measure;
 -- Each measure's rate with a 95% Wilson interval, widened for cases whose verdicts agree. Takes the same table.
 CREATE OR REPLACE MACRO clustered_rates(outcomes) AS TABLE
 WITH sized AS (
-    SELECT *, 1.959964 ^ 2 / if(mean IN (0, 1), cases, least(n, mean * (1 - mean) / greatest(variance, 1e-300))) AS pull
+    -- One imagined case, whose verdicts all go against the rest, stands for those that a small sample has missed.
+    SELECT
+        *, greatest(1, (variance * n ^ 2 + (n / cases) ^ 2) / (n * mean * (1 - mean) + n / cases)) AS design_effect,
+        1.959964 ^ 2 * design_effect / n AS pull
     FROM clustered_means(outcomes)
 ), bounded AS (
     SELECT *, (mean + pull / 2) / (1 + pull) AS middle, sqrt(pull * (mean * (1 - mean) + pull / 4)) / (1 + pull) AS reach

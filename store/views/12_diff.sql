@@ -1,8 +1,14 @@
+-- Runs are picked by `IN (SELECT unnest(...))`: DuckDB checks that during the scan, and a plain IN list only after it.
+
+-- The bodies with a list of hashes. Finding their rows first spares a large log from decompressing the others.
+CREATE OR REPLACE MACRO bodies_of(hashes) AS TABLE
+FROM bodies WHERE rowid IN (SELECT rowid FROM bodies WHERE hash IN (SELECT unnest(hashes)));
+
 -- Each case of either run with its status in both. `compared` is false where --only, --shard or --repeat left it out of one.
 CREATE OR REPLACE MACRO diff_cases(a, b) AS TABLE
 WITH ended AS (
     SELECT run_id, case_id, repeat, status, message, digest
-    FROM cases WHERE run_id IN (a, b) AND NOT starts_with(case_id, 'shared:')
+    FROM cases WHERE run_id IN (SELECT unnest([a, b])) AND NOT starts_with(case_id, 'shared:')
 ), plans AS (
     SELECT
         run_id,
@@ -11,7 +17,7 @@ WITH ended AS (
         any_value((data ->> '$.recipe.repeat')::INTEGER) FILTER (seq = 0) AS repeats,
         any_value((data ->> 'cases')::BIGINT) FILTER (seq = 0) AS planned,
         bool_or(seq > 0 AND status <> 'interrupted') AS closed
-    FROM events WHERE run_id IN (a, b) AND type IN ('RunStarted', 'RunFinished') GROUP BY run_id
+    FROM events WHERE run_id IN (SELECT unnest([a, b])) AND type IN ('RunStarted', 'RunFinished') GROUP BY run_id
 ), sides AS (
     SELECT
         run_id, case_id, repeat, message, digest,
@@ -44,7 +50,7 @@ WITH both_ran AS (
     SELECT
         run_id, case_id, repeat, name, coalesce(dimensions, MAP {}) AS dimensions, status, expected, actual, message,
         row_number() OVER (PARTITION BY run_id, case_id, repeat, name, dimensions ORDER BY position) AS nth
-    FROM verdicts WHERE run_id IN (a, b)
+    FROM verdicts WHERE run_id IN (SELECT unnest([a, b]))
 ), paired AS (
     SELECT
         case_id, repeat, name, dimensions, nth,
@@ -114,7 +120,7 @@ WITH found AS (
     SELECT
         run_id, case_id, repeat, name, coalesce(dimensions, MAP {}) AS dimensions, value, content_hash,
         row_number() OVER (PARTITION BY run_id, case_id, repeat, name, dimensions ORDER BY position) AS nth
-    FROM events WHERE run_id IN (a, b) AND type = event_type
+    FROM events WHERE run_id IN (SELECT unnest([a, b])) AND type = event_type
 )
 SELECT
     case_id, repeat, name, dimensions, nth,
@@ -134,11 +140,17 @@ CREATE OR REPLACE MACRO diff_scores(a, b) AS TABLE
 SELECT label_of(name, dimensions) AS score, * EXCLUDE (hash_a, hash_b), value_b - value_a AS difference
 FROM diff_findings(a, b, 'ScoreRecorded');
 
--- Each artifact in both runs, with the same classes of `change`.
+-- Each artifact in both runs, with the same classes of `change`, and the contents of those that differ.
 CREATE OR REPLACE MACRO diff_artifacts(a, b) AS TABLE
-SELECT label_of(name, dimensions) AS artifact, found.* EXCLUDE (value_a, value_b), x.text AS content_a, y.text AS content_b
-FROM diff_findings(a, b, 'ArtifactProduced') AS found
-LEFT JOIN body_texts AS x ON x.hash = hash_a LEFT JOIN body_texts AS y ON y.hash = hash_b;
+WITH produced AS (
+    SELECT * EXCLUDE (value_a, value_b) FROM diff_findings(a, b, 'ArtifactProduced')
+), contents AS (
+    FROM bodies_of((SELECT flatten(list([hash_a, hash_b])) FROM produced WHERE change <> 'unchanged'))
+)
+SELECT label_of(name, dimensions) AS artifact, produced.*, x.text AS content_a, y.text AS content_b
+FROM produced
+LEFT JOIN contents AS x ON x.hash = if(change = 'unchanged', NULL, hash_a)
+LEFT JOIN contents AS y ON y.hash = if(change = 'unchanged', NULL, hash_b);
 
 -- Each score's mean in both runs and its paired difference, over the finite values that both runs have.
 CREATE OR REPLACE MACRO diff_score_stats(a, b) AS TABLE
@@ -155,7 +167,7 @@ SELECT * RENAME (measure AS score) FROM means LEFT JOIN paired_differences('scor
 -- What differs in how the runs were set up: settings, seed, git commit, models, prompt hashes and engine versions.
 CREATE OR REPLACE MACRO diff_setup(a, b) AS TABLE
 WITH started AS (
-    SELECT run_id, data FROM events WHERE run_id IN (a, b) AND seq = 0
+    SELECT run_id, data FROM events WHERE run_id IN (SELECT unnest([a, b])) AND seq = 0
 ), facts AS (
     SELECT run_id, unnest(['suite', 'git commit', 'seed', 'repeats']) AS what,
         unnest(data ->> ['$.recipe.suite', '$.origin.git_commit', '$.recipe.seed', '$.recipe.repeat']) AS value
@@ -166,7 +178,7 @@ WITH started AS (
     UNION ALL
     SELECT run_id, service || unnest([' model', ' dialect', if(starts_with(service, 'prompts/'), '', ' version')]),
         unnest([model, dialect, version])
-    FROM services WHERE run_id IN (a, b)
+    FROM services WHERE run_id IN (SELECT unnest([a, b]))
 )
 SELECT what, any_value(value) FILTER (run_id = a) AS value_a, any_value(value) FILTER (run_id = b) AS value_b
 FROM facts GROUP BY what HAVING value_a IS DISTINCT FROM value_b;
@@ -177,5 +189,5 @@ SELECT
     run_id, starts_with(case_id, 'shared:') AS shared, count(*) AS calls, count(*) FILTER (source = 'live') AS live_calls,
     sum(prompt_tokens)::BIGINT AS prompt_tokens, sum(completion_tokens)::BIGINT AS completion_tokens,
     sum(duration_ms) / 1000 AS call_seconds
-FROM calls ANTI JOIN (FROM diff_cases(a, b) WHERE NOT compared) USING (case_id, repeat)
-WHERE run_id IN (a, b) GROUP BY run_id, shared;
+FROM events ANTI JOIN (FROM diff_cases(a, b) WHERE NOT compared) USING (case_id, repeat)
+WHERE run_id IN (SELECT unnest([a, b])) AND type = 'CallFinished' GROUP BY run_id, shared;

@@ -6,7 +6,7 @@ WITH made AS (
         request_hash, response_hash, outcome_hash,
         row_number() OVER (PARTITION BY run_id, case_id, repeat ORDER BY position) AS place,
         row_number() OVER (PARTITION BY run_id, case_id, repeat, step, request_hash, outcome_hash ORDER BY position) AS copy
-    FROM events WHERE run_id IN (a, b) AND type IN ('CallFinished', 'CallFailed') AND a <> b
+    FROM events WHERE run_id IN (SELECT unnest([a, b])) AND type IN ('CallFinished', 'CallFailed') AND a <> b
 ), unmatched AS (
     FROM made QUALIFY count(*) OVER (PARTITION BY case_id, repeat, step, request_hash, outcome_hash, copy) = 1
 ), numbered AS (
@@ -33,7 +33,7 @@ CREATE OR REPLACE MACRO diff_causes(a, b) AS TABLE
 WITH partings AS (
     FROM diff_partings(a, b)
 ), revised AS (
-    SELECT service FROM services WHERE run_id IN (a, b) GROUP BY service HAVING count(DISTINCT version) > 1
+    SELECT service FROM services WHERE run_id IN (SELECT unnest([a, b])) GROUP BY service HAVING count(DISTINCT version) > 1
 ), context AS (
     SELECT
         (SELECT coalesce(list(service ORDER BY service), []) FROM revised) AS revised,
@@ -43,13 +43,11 @@ WITH partings AS (
                 SELECT DISTINCT prompt FROM events WHERE run_id = b AND prompt IS NOT NULL))) AS included,
         (SELECT min(case_id) FROM partings WHERE starts_with(case_id, 'shared:')) AS shared_work
 ), asked AS (
-    SELECT hash, any_value(TRY(text::JSON::MAP(VARCHAR, JSON))) AS body FROM bodies
-    WHERE hash IN (SELECT unnest([request_a, request_b]) FROM partings WHERE parting = 'request' AND kind = 'chat')
-    GROUP BY hash
+    SELECT hash, list_zip(TRY(json_keys(text)), [hash(part) FOR part IN TRY(json_extract(text, '$.*'))]) AS parts
+    FROM bodies_of((SELECT flatten(list([request_a, request_b])) FROM partings WHERE parting = 'request' AND kind = 'chat'))
 ), examined AS (
     SELECT partings.*, [
-        field FOR field IN list_distinct(map_keys(x.body) || map_keys(y.body))
-        IF x.body[field]::VARCHAR IS DISTINCT FROM y.body[field]::VARCHAR
+        part[1] FOR part IN x.parts || y.parts IF NOT (list_contains(x.parts, part) AND list_contains(y.parts, part))
     ] AS fields
     FROM partings LEFT JOIN asked AS x ON x.hash = request_a LEFT JOIN asked AS y ON y.hash = request_b
 ), classed AS (
