@@ -479,8 +479,9 @@ free-children:
       extends Node
 
       func clear():
-      	while not get_children().is_empty():
-      		get_child(0).free()
+      	var children = get_children()
+      	while not children.is_empty():
+      		children.pop_back().queue_free()
 timer-node:
   source: 'Timer.new()'
   target: 'Timer.new()'

@@ -1,10 +1,11 @@
 import asyncio
+import textwrap
 from pathlib import Path
 
 import click
 
 from harness.cli import options
-from harness.cli.printing import print_rows, tell
+from harness.cli.printing import print_rows, say, tell
 from harness.errors import CaseStopped, InputError
 from harness.log.reading import Rows
 from harness.status import EXIT_CODES
@@ -36,7 +37,15 @@ def check(files: tuple[Path, ...], required: tuple[str, ...], trust_code: bool, 
         raise click.exceptions.Exit(EXIT_CODES[stop.status]) from None
     said = [(path, opinion) for path, pair in zip(paths, opinions, strict=True) for opinion in pair]
     rows = [(str(path), each.version, each.engine, each.api, "\n".join(each.problems) or None) for path, each in said]
-    print_rows(Rows(["file", "version", "engine", "api", "diagnostic"], rows), format)
+    columns = ["file", "version", "engine", "api", "diagnostic"]
+    if format == "table":
+        # A table cuts long cells, so the diagnostics follow it.
+        print_rows(Rows(columns[:-1], [row[:-1] for row in rows]), format)
+        for path, version, _, _, diagnostic in rows:
+            if diagnostic:
+                say(f"\n{path}, Godot {version}\n{textwrap.indent(diagnostic, '  ')}")
+    else:
+        print_rows(Rows(columns, rows), format)
     if any(opinion.problems and str(opinion.version) in required for _, opinion in said):
         raise click.exceptions.Exit(EXIT_CODES["failed"])
 

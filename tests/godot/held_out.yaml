@@ -1,5 +1,6 @@
 # Fifty model-written scripts, each labelled with the versions in which it works. They were written and labelled
-# before the API check first ran, and lean towards mistakes that a parser cannot see.
+# before the API check first ran, and lean towards mistakes that a parser cannot see. One label was wrong and is
+# corrected: Godot 3.6 has get_first_node_in_group too.
 3:
   animation_speed: "extends Node\nfunc slow():\n\t$AnimationPlayer.playback_speed = 0.5\n"
   array_invert: "extends Node\nfunc flip(values):\n\tvalues.invert()\n\treturn values\n"
@@ -28,7 +29,6 @@
   change_packed: "extends Node\nfunc go(scene):\n\tget_tree().change_scene_to_packed(scene)\n"
   control_position: "extends Node\nfunc place():\n\tvar label = Label.new()\n\tlabel.position = Vector2(4, 4)\n\tadd_child(label)\n"
   find_child: "extends Node\nfunc door():\n\treturn get_parent().find_child(\"Door\")\n"
-  first_in_group: "extends Node\nfunc player():\n\treturn get_tree().get_first_node_in_group(\"player\")\n"
   key_keycode: "extends Node\nfunc _unhandled_input(event):\n\tif event is InputEventKey:\n\t\tprint(event.keycode)\n"
   lambda_filter: "extends Node\nfunc odd(values):\n\treturn values.filter(func(n): return n % 2)\n"
   load_instantiate: "extends Node\nfunc spawn():\n\tadd_child(load(\"res://a.tscn\").instantiate())\n"
@@ -42,6 +42,7 @@ both:
   config_file: "extends Node\nfunc save():\n\tvar config = ConfigFile.new()\n\tconfig.set_value(\"a\", \"b\", 1)\n\treturn config.save(\"user://a.cfg\")\n"
   dictionary_keys: "extends Node\nvar stats = {\"pause_mode\": 1, \"friction\": 2}\nfunc total():\n\treturn stats.pause_mode + stats.friction\n"
   duck_typing: "extends Area2D\nfunc _on_body_entered(body):\n\tif body.has_method(\"take_damage\"):\n\t\tbody.take_damage(3)\n"
+  first_in_group: "extends Node\nfunc player():\n\treturn get_tree().get_first_node_in_group(\"player\")\n"
   foreign_enemy: "extends Node\nfunc hurt(enemy):\n\tenemy.health -= 1\n\tenemy.move_speed = 0\n\tif enemy.health <= 0:\n\t\tenemy.die()\n"
   foreign_hud: "extends Node\nfunc show_score(score):\n\t$HUD.update_score(score)\n\t$HUD.show_message(\"Go\")\n\t$Player.reset()\n"
   foreign_inventory: "extends Node\nfunc trade(inventory, item):\n\tinventory.remove(item)\n\tinventory.add_item(item, 2)\n\treturn inventory.is_full()\n"

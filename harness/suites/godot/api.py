@@ -60,25 +60,23 @@ async def _reference(major: int) -> Reference:
 
 def _problem(use: Use, here: Reference, there: Reference, own: set[str]) -> str | None:
     name, receiver, arguments = use.member.text, use.receiver, use.arguments
-    is_exact = bool(receiver and receiver.exact)
     is_key = receiver and receiver.name == "Dictionary" and arguments is None
-    if name == "new" or is_key or (name in own and not is_exact):
+    if name == "new" or is_key or (name in own and not (receiver and receiver.exact)):
         return None
-    ours, theirs = _candidates(use, here), _candidates(use, there)
+    ours = _candidates(use, here)
+    if any(arguments is None or member.takes(arguments) for member in ours):
+        return None
+    is_new_class = receiver and receiver.exact and not there.has_class(receiver.name)
+    theirs = _candidates(use._replace(receiver=None) if is_new_class else use, there)
+    likely = [member for member in theirs if _is_meant(use, member, here)]
     if ours:
-        if arguments is None or any(member.takes(arguments) for member in ours):
-            return None
-        # Only where every class agrees, since the receiver may be an object of the project's own.
-        if theirs and all(member.parameters is not None for member in theirs):
-            fitting = [member for member in theirs if member.takes(arguments) and _is_likely(use, member, here)]
-            if fitting:
-                return f"`{fitting[0].owner}.{name}()` takes these arguments in Godot {there.major} only."
+        likely = [member for member in likely if member.parameters is not None and member.takes(arguments or ())]
+    if not likely:
         return None
-    if receiver and not there.has_class(receiver.name):
-        theirs = _candidates(use._replace(receiver=None), there) if is_exact else []
-    if not (likely := [member for member in theirs if _is_likely(use, member, here)]):
-        return None
-    shown = f"{likely[0].owner}.{name}{'' if arguments is None else '()'}"
+    owners = {member.owner for member in likely}
+    shown = f"{owners.pop() if len(owners) == 1 else ''}.{name}{'' if arguments is None else '()'}"
+    if ours:
+        return f"`{shown}` takes these arguments in Godot {there.major} only."
     return f"`{shown}` is Godot {there.major} API, and Godot {here.major} does not have it."
 
 
@@ -96,18 +94,18 @@ def _candidates(use: Use, reference: Reference) -> list[Member]:
     return [member for member in found if member.kind == "value" or reference.major == 4]
 
 
-def _is_likely(use: Use, member: Member, here: Reference) -> bool:
-    """Whether the script means the engine's member, and not one of the same name in another of the project's scripts."""
-    receiver = use.receiver
-    if receiver and (receiver.exact or member.owner in here.ancestry(receiver.name)):
+def _is_meant(use: Use, member: Member, here: Reference) -> bool:
+    """Whether the script means the engine's member, and not one that another of the project's scripts declares."""
+    receiver, lineage = use.receiver, here.ancestry(member.owner)
+    if (receiver and receiver.exact) or member.owner in here.ancestry(receiver.name if receiver else "Object"):
         return True
-    if not here.has_class(member.owner):
+    if receiver and "InputEvent" in here.ancestry(receiver.name):
+        return True
+    # The receiver's class is a guess from here on. Projects have their own `update()`, `speed` and `is_active`.
+    if not lineage or (use.arguments is None and (member.kind == "method" or "Object" not in lineage)):
         return False
-    ancestry = here.ancestry(member.owner)
-    if use.arguments is not None:
-        return True
-    is_scriptable = receiver is None or "Node" in ancestry or receiver.name in ("Object", "Resource")
-    return not is_scriptable or ("_" in use.member.text and "Object" in ancestry)
+    is_data = "Object" not in lineage or "Resource" in lineage
+    return "_" in use.member.text or (is_data and use.arguments is not None)
 
 
 def _own_names(code: str) -> tuple[set[str], set[str]]:

@@ -13,7 +13,8 @@ _INERT = re.compile(r"""#[^\n"'\\]*""")
 _GAP = r"(?:[\s\\]|#[^\n]*+)*+"
 _WORD = r"(?<![A-Za-z_])"
 _LITERAL = r"""-?\d[\d_.]*|true|false|null|\[\]|\{\}|"[^"\\\n]*"|'[^'\\\n]*'"""
-_PLAIN_VARIABLE = rf" var \w+(?: *: *[\w.\[\], ]+?)?(?: *:? *= *(?:{_LITERAL}))?[ \t]*(?:#[^\n]*)?\r?(?:\n|\Z)"
+_TYPE = r"[\w.]++(?:\[[\w., ]++\])?"
+_PLAIN_VARIABLE = rf" var \w++(?: *+: *+{_TYPE})?(?: *+:? *+= *+(?:{_LITERAL}))?[ \t]*+(?:#[^\n]*)?\r?(?:\n|\Z)"
 
 _UNREADABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]|\r(?!\n)")
 _LOADS = {

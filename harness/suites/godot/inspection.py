@@ -28,13 +28,15 @@ async def inspect(scripts: Sequence[str], *, trusted: bool = False) -> list[list
     processors = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def opinion(code: str, version: int) -> Opinion:
-        if reason := hazard(code, version, trusted=trusted):
-            return Opinion(version, "not run", "not run", [reason])
-        async with processors:
-            objection = diagnostic(await ENGINES[version].check(code))
+        if objection := hazard(code, version, trusted=trusted):
+            engine = "not run"
+        else:
+            async with processors:
+                objection = diagnostic(await ENGINES[version].check(code))
+            engine = "rejects" if objection else "accepts"
         misuses = api.script(code, version)
         problems = [*(objection or "").splitlines(), *misuses]
-        return Opinion(version, "rejects" if objection else "accepts", "rejects" if misuses else "accepts", problems)
+        return Opinion(version, engine, "rejects" if misuses else "accepts", problems)
 
     async def opinions(code: str) -> list[Opinion]:
         return [await opinion(code, version) for version in ENGINES]

@@ -36,7 +36,7 @@ class Item(NamedTuple):
     scope: Scope | None
     scripts: list[Script]
     """The owner's, if any."""
-    records: list[tuple[Slot, Record]]
+    records: dict[Slot, Record]
     """The owner's, if any."""
     negative_topic: str = ""
     """The next item's, from which negatives are generated."""
@@ -48,10 +48,10 @@ def read_items(path: Path) -> list[Item]:
     items = []
     for (row, place), (following, _) in zip(rows, rows[1:] + rows[:1], strict=True):
         scope, scripts = _own_scripts(row, place, path.parent)
-        records = list(_own_records(row, path.parent, positive_ids))
+        records = dict(_own_records(row, path.parent, positive_ids))
         if records and not scripts:
             raise InputError(f"{place}: records need the scripts that they speak of: godot3 and godot4, or common.")
-        if not records and following.topic == row.topic:
+        if not records and following.topic.strip() == row.topic.strip():
             raise InputError(
                 f"{place}: negatives are made from the next item, so it needs another topic. "
                 "List at least two different items; --only runs one of them."
@@ -92,7 +92,8 @@ def _own_records(row: _Row, folder: Path, positive_ids: dict[tuple[str, str], st
         if not name:
             continue
         counts: Counter[str] = Counter()
-        for record, place in read_rows(folder / name, key=None):
+        for fields, place in read_rows(folder / name, key=None):
+            record = dict(fields)
             table = next((table for table in TABLES if table.id_field in record), None)
             if table is None:
                 raise InputError(f"{place}: a record needs a chunk_id, a mapping_id or a prototype_id.")
@@ -104,6 +105,6 @@ def _own_records(row: _Row, folder: Path, positive_ids: dict[tuple[str, str], st
             counts[table.name] += 1
             versions = (3,) if table.is_migration else versions_named(record.get("doc_version"))
             suffix = f"-{counts[table.name]}" * (counts[table.name] > 1)
-            yield Slot(table, polarity, versions, suffix), dict(record)
+            yield Slot(table, polarity, versions, suffix), record
         if not counts:
             raise InputError(f"{folder / name} has no records.")

@@ -1,6 +1,6 @@
 """The scenarios: which records an item has, and the answer expected of each on each script."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from harness.suites.godot.tables import BOTH, DOCS, SCRIPTS, TABLES, Scope, Table, Versions
 
@@ -30,7 +30,7 @@ class Slot(NamedTuple):
         """A common item has no migration of its own."""
         return scope == "separate" or self.polarity == "neg" or not self.table.is_migration
 
-    def dimensions(self, script: Versions) -> dict[str, str]:
+    def dimensions(self, script: Versions) -> dict[str, Any]:
         return {"slot": self.name, "version": "both" if script == BOTH else f"g{script[0]}"}
 
 

@@ -12,6 +12,7 @@ from harness.suites.godot.records import check_own_record, generate_record, hard
 from harness.suites.godot.scripts import accepted_scripts, classify
 from harness.suites.godot.settings import Settings
 from harness.suites.godot.slots import Slot, generated_slots
+from harness.suites.godot.summary import SUMMARY
 from harness.suites.godot.tables import SCRIPTS, Record, Scope, Script, without_ids
 
 suite = Suite(
@@ -19,22 +20,7 @@ suite = Suite(
     cases=lambda settings: [{"id": item.id, "item": item} for item in read_items(settings.items or SHIPPED)],
     settings=Settings,
     tools=[GODOT3, GODOT4],
-    summary={
-        "Cells as expected, beside a judge that always says yes or always says no": """
-            SELECT
-                cells, format('{} of {}', passed, total) AS score,
-                format('{} of {}', always_yes, total) AS always_yes, format('{} of {}', always_no, total) AS always_no
-            FROM godot_scores WHERE run_id = getvariable('run') ORDER BY cells
-        """,
-        "The judge's errors": """
-            SELECT
-                error, wrong, out_of, round(wrong / nullif(out_of, 0), 3) AS rate
-            FROM godot_scores, LATERAL (VALUES
-                ('false yes', false_yes, always_no), ('false no', false_no, always_yes)
-            ) AS errors(error, wrong, out_of)
-            WHERE run_id = getvariable('run') AND cells = 'judged' ORDER BY error DESC
-        """,
-    },
+    summary=SUMMARY,
     exports=EXPORTS,
 )
 
@@ -67,7 +53,7 @@ async def validate(ctx: Context, case: dict[str, Any]) -> None:
 
 def _plan(ctx: Context, item: Item, scope: Scope) -> list[Slot]:
     """Announces every cell, and returns the slots that apply."""
-    slots = [slot for slot, _ in item.records] or generated_slots(scope, wide=ctx.settings.matrix == "wide")
+    slots = list(item.records) or generated_slots(scope, wide=ctx.settings.matrix == "wide")
     for slot in slots:
         for versions in SCRIPTS[scope]:
             if slot.applies_to(scope):
@@ -83,9 +69,8 @@ async def _record(
     ctx: Context, item: Item, slot: Slot, scripts: Sequence[Script], earlier: dict[Slot, Record]
 ) -> Record | None:
     if item.records:
-        record = next(record for own, record in item.records if own == slot)
-        await check_own_record(ctx, slot, record, scripts)
-        return record
+        await check_own_record(ctx, slot, item.records[slot], scripts)
+        return item.records[slot]
     if slot.polarity != "hard":
         return without_ids(slot.table, await generate_record(ctx, item, slot, scripts))
     positive, negative = earlier.get(slot._replace(polarity="pos")), earlier.get(slot._replace(polarity="neg"))
@@ -107,9 +92,7 @@ async def _cross_validate(ctx: Context, item: Item, slot: Slot, record: Record, 
                 slot.table.short,
                 expected=slot.expected(script.versions),
                 actual="yes" if decision.is_yes else "no",
-                passed=None,
                 decided_by=decision.by,
-                message=None,
                 **slot.dimensions(script.versions),
             )
     if passed and slot.polarity == "pos":

@@ -1,6 +1,7 @@
 """Splits GDScript of either version, whole or a fragment, into tokens."""
 
 import functools
+import itertools
 import re
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ OPENERS, CLOSERS = ("(", "[", "{"), (")", "]", "}")
 _TOKEN = re.compile(
     r"""
       (?P<comment>\#[^\n]*)
-    | (?P<string>[r&^@]?(?P<quote>\"\"\"|'''|"|')(?:\\.|(?!(?P=quote))[^\\])*+(?P=quote))
+    | (?P<string>[r&^@]?(?P<quote>\"\"\"|'''|"|')(?:\\.?|(?!(?P=quote))[^\\])*+(?:(?P=quote)|\Z))
     | (?P<node>\$[\w/%]+)
     | (?P<name>@?[^\W\d]\w*)
     | (?P<number>\d\w*(?:\.\d\w*)?)
@@ -71,4 +72,4 @@ def statements(code: str) -> list[list[Token]]:
 def declared(code: str, *keywords: str) -> set[str]:
     """The names that follow one of the keywords."""
     every = tokens(code)
-    return {name.text for word, name in zip(every, every[1:], strict=False) if word.text in keywords}
+    return {name.text for word, name in itertools.pairwise(every) if word.text in keywords}
