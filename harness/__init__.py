@@ -1,4 +1,7 @@
-"""Record LLM pipeline tests once, replay them exactly, and query every run in SQL."""
+"""Record LLM pipeline tests once, replay them exactly, and query every run in SQL.
+
+PYTEST_DONT_REWRITE: the package has no assertions for pytest to explain.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -188,7 +188,7 @@ def test_a_cassette_too_large_for_one_file_is_written_in_parts(project, server, 
     with monkeypatch.context() as small:
         small.setattr(writer, "PART_BYTES", 3000)
         live = harness.record(suite_of(case, cases=20))
-    parts = sorted(Path("cassettes").glob("*.part*"))
+    parts = sorted(Path("cassettes").glob("property.parts/*"))
     assert len(parts) > 3
     assert harness.replay(suite_of(case, cases=20)).digest == live.digest
     shutil.move(parts[0], "aside")

@@ -11,6 +11,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -53,7 +54,11 @@ class Header(Frozen):
     origin: Origin
     services: dict[str, Facts] = {}
     parts: list[str] = []
-    """Further files beside this one, when one would be too large for a git host."""
+    """Further files, in `parts_folder`, when one would be too large for a git host."""
+
+
+def parts_folder(cassette: Path) -> Path:
+    return cassette.with_suffix(".parts")
 
 
 class CaseLines(NamedTuple):

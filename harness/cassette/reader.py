@@ -40,7 +40,7 @@ class Cassette:
         try:
             self.header = self._add(path)
             for part in self.header.parts:
-                self._add(path.with_name(Path(part).name))
+                self._add(layout.parts_folder(path) / Path(part).name)
         except BaseException:
             self.close()
             raise

@@ -1,7 +1,7 @@
 """Collects cases as they finish, and writes them as a cassette: in a stable order, and all at once or not at all."""
 
 import contextlib
-import glob
+import functools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -65,15 +65,19 @@ class CassetteWriter:
         first, *others = self._split()
         # Parts are named for what they hold and the first file goes last, so a kill leaves the old cassette whole.
         edition = text_hash(header.digest, header.origin.run_id)[:8]
-        names = [f"{self.path.stem}.part{number}-{edition}.json" for number in range(2, len(others) + 2)]
+        names = [f"{number}-{edition}.json" for number in range(2, len(others) + 2)]
+        folder = layout.parts_folder(self.path)
         with self._explained():
             for name, keys in zip(names, others, strict=True):
-                self._write(self.path.with_name(name), header.model_copy(update={"parts": []}), keys)
+                folder.mkdir(exist_ok=True)
+                self._write(folder / name, header.model_copy(update={"parts": []}), keys)
             header = header.model_copy(update={"parts": names})
             self._write(self.path, header, first)
-            for part in self.path.parent.glob(f"{glob.escape(self.path.stem)}.part[0-9]*-{'[0-9a-f]' * 8}.json"):
+            for part in folder.glob(f"[0-9]*-{'[0-9a-f]' * 8}.json"):
                 if part.name not in names:
                     part.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                folder.rmdir()
         return header
 
     def _split(self) -> list[list[CaseKey]]:
@@ -126,7 +130,7 @@ def file_chunks(header: Header, cases: Iterable[bytes], interactions: Iterable[b
 
 
 def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
-    _remove_abandoned_drafts(path)
+    _remove_abandoned_drafts(path.parent.absolute())
     draft = path.with_name(f".{path.name}.{os.getpid()}.{os.urandom(3).hex()}.draft")
     try:
         with draft.open("wb") as file:
@@ -138,8 +142,9 @@ def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _remove_abandoned_drafts(path: Path) -> None:
-    for draft in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*.draft"):
+@functools.cache
+def _remove_abandoned_drafts(folder: Path) -> None:
+    for draft in folder.glob(f".*.[0-9]*.{'[0-9a-f]' * 6}.draft"):
         import psutil
 
         writer = draft.name.split(".")[-3]

@@ -1,5 +1,6 @@
 """The `harness` command. Each subcommand parses, calls the library and prints."""
 
+import gc
 import importlib
 import os
 import sys
@@ -94,4 +95,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    cli(prog_name="harness")
+    # By default the collector spends a tenth of a run rescanning imported modules, and does so again on exit.
+    gc.set_threshold(50_000, 20, 100)
+    try:
+        cli(prog_name="harness")
+    finally:
+        gc.freeze()

@@ -66,6 +66,8 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
 
     main = asyncio.current_task()
     assert main is not None
+    # The default pool would hold blocking code under `asyncio.to_thread` to a few cases at a time.
+    main.get_loop().set_default_executor(ThreadPoolExecutor(plan.live.concurrency + 32))
 
     def stop() -> None:
         run.stopping = True

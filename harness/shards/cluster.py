@@ -60,9 +60,9 @@ def execute_on_cluster(plan: Plan, address: str, *watchers: Watcher) -> RunResul
     result.recorded_digest = recorded_digest
     files = [scratch / f"returned-{number}" / _SHARD_FILE for number in range(1, len(done) + 1)]
     for file, shard in zip(files, done, strict=True):
-        file.parent.mkdir(parents=True)
         for name, content in shard.files.items():
-            file.with_name(name).write_bytes(content)
+            (file.parent / name).parent.mkdir(parents=True, exist_ok=True)
+            (file.parent / name).write_bytes(content)
     _gather(plan, files, result, watchers)
     result.calls["live"] = sum(shard.live_calls for shard in done)
     result.calls["recording"] = max(0, result.calls["recording"] - result.calls["live"])
@@ -105,7 +105,11 @@ def run_shard(job: Job) -> Done:
     with Log.open(store) as log, tempfile.TemporaryDirectory() as out:
         export_run(log, log.resolve("latest"), Path(out, _SHARD_FILE))
         [(live_calls, fell_back)] = log.select("SELECT sum(live_calls), bool_or(mode = 'fallback') FROM runs").rows
-        return Done({file.name: file.read_bytes() for file in Path(out).iterdir()}, live_calls, fell_back)
+        return Done(
+            {file.relative_to(out).as_posix(): file.read_bytes() for file in Path(out).rglob("*.json")},
+            live_calls,
+            fell_back,
+        )
 
 
 def _run_shards(plan: Plan, address: str, scratch: Path) -> list[Done]:
