@@ -1,6 +1,8 @@
 """The check against the engines' own API, and `harness godot check`."""
 
 import asyncio
+import json
+import re
 from pathlib import Path
 
 import pytest
@@ -50,6 +52,15 @@ def test_the_error_rates_on_the_held_out_scripts_are_those_in_the_docs(engines, 
     assert [name for name in valid if valid[name] - accepted[name]] == []
     missed = [name for name in valid if accepted[name] - valid[name]]
     assert missed == ["camera_current", "slide_on_child", "array_is_empty", "other_signal"]
+
+
+def test_no_example_in_godot_4s_own_class_reference_is_refused(api):
+    dumped = asyncio.run(ENGINES[4].run(["--headless", "--dump-extension-api-with-docs"], collect="*.json"))
+    blocks = re.findall(r"\[(gdscript|codeblock)\]\\n(.*?)\[/\1\]", dumped.files["extension_api.json"].decode())
+    examples = {json.loads(f'"{block}"') for _, block in blocks}
+    assert len(examples) > 500
+    assert [example for example in examples if api.script(example, 4)] == []
+    assert sum(bool(api.script(example, 3)) for example in examples) > 100
 
 
 @pytest.mark.parametrize(

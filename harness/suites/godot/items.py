@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator
 
 from harness import InputError, read_models, read_rows
 from harness.suites.godot.slots import Polarity, Slot
@@ -15,13 +15,19 @@ from harness.suites.godot.tables import BOTH, SCRIPTS, TABLES, Record, Scope, Sc
 SHIPPED = Path(__file__).with_name("items.jsonl")
 
 
+def _topic(value: str) -> str:
+    if not value.strip():
+        raise ValueError("a value is required")
+    return " ".join(value.split())
+
+
 def _scope(value: object) -> object:
     return value.strip().lower() or None if isinstance(value, str) else value
 
 
 class _Row(BaseModel):
     id: str
-    topic: str = Field(pattern=r"\S")
+    topic: Annotated[str, AfterValidator(_topic)]
     scope: Annotated[Scope | None, BeforeValidator(_scope)] = None
     godot3: str | None = None
     godot4: str | None = None
@@ -51,12 +57,12 @@ def read_items(path: Path) -> list[Item]:
         records = dict(_own_records(row, path.parent, positive_ids))
         if records and not scripts:
             raise InputError(f"{place}: records need the scripts that they speak of: godot3 and godot4, or common.")
-        if not records and following.topic.strip() == row.topic.strip():
+        if not records and following.topic == row.topic:
             raise InputError(
                 f"{place}: negatives are made from the next item, so it needs another topic. "
                 "List at least two different items; --only runs one of them."
             )
-        items.append(Item(row.id, row.topic.strip(), scope, scripts, records, following.topic.strip()))
+        items.append(Item(row.id, row.topic, scope, scripts, records, following.topic))
     return items
 
 
