@@ -7,15 +7,16 @@ from harness.cassette.writer import write_atomically
 from harness.cli import options
 from harness.cli.printing import run_heading, say, tell
 from harness.errors import HarnessError
-from harness.report.page import SIGNATURE, render_page
+from harness.report.page import render_page
 from harness.report.source import UNLIMITED, Limits, Source
+from harness.report.template import SIGNATURE
 
 
 @click.command()
 @click.argument("run", default="latest")
 @click.argument("other", required=False)
 @click.option("--output", "-o", type=options.FILE, default="report.html", show_default=True, help="The file to write.")
-@click.option("--all", "everything", is_flag=True, help="Leave nothing out, however large the file grows.")
+@click.option("--all", "everything", is_flag=True, help="Keep every case, transcript and row, however large.")
 @click.option("--force", is_flag=True, help="Replace the output file even if it is not a report.")
 @options.store
 def report(run: str, other: str | None, output: Path, everything: bool, force: bool, store: Path) -> None:

@@ -1,5 +1,6 @@
 """The matrix as the page's script draws it: a row for each case, those that most need a look first."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,13 +8,17 @@ from typing import NamedTuple
 from harness.analysis.matrix import Cell, Key, Matrix, natural, read_matrix
 from harness.analysis.wording import counted
 from harness.events import SHARED
-from harness.render.rows import _shown as shown_value
+from harness.render.rows import shown_value
 from harness.render.text import for_terminal, shortened
+from harness.render.transcript import Row
 from harness.report.source import Json, Source
 
 CHANGES = ["regressed", "not_comparable", "fixed", "added", "removed", "new_value"]
 """Gravest first."""
 
+_OWN_AXES = ("case", "verdict", "name")
+_VERDICT_COLUMNS = 60
+_SCORE_COLUMNS = 8
 _WORD = 12
 """A value this short is shown in its cell."""
 _HINT = 100
@@ -22,8 +27,10 @@ _HINT = 100
 class Ending(NamedTuple):
     status: str
     message: str | None
-    retries: int
+    rejections: int
+    failed_attempts: int
     events: int
+    """How many its transcript would show."""
 
 
 class Change(NamedTuple):
@@ -61,16 +68,24 @@ class Case:
 
 class Board(NamedTuple):
     cases: list[Case]
+    across: list[str]
+    columns: dict[Key, int]
     data: Json
     notes: list[str]
     """On what was left out."""
+
+    def column_of(self, event: Row) -> int | None:
+        """The column that an event of the timeline fills, if any."""
+        name = {"VerdictRecorded": event["name"], "CaseFinished": "(case)"}.get(event["type"])
+        values = {"name": name} | (event["dimensions"] or {})
+        return None if name is None else self.columns.get(tuple(map(values.get, self.across)))
 
 
 def read_board(source: Source) -> Board:
     notes: list[str] = []
     dimensions = source.read("dimensions", runs=source.runs).rows
     facets = {name: dict(by_case) for name, _, by_case in dimensions if by_case}
-    splitting = [name for name, judged, by_case in dimensions if judged and not by_case and name != "name"]
+    splitting = [name for name, judged, by_case in dimensions if judged and not by_case and name not in _OWN_AXES]
     across, matrix = _matrix(source, splitting, notes)
 
     by_id = _cases(source, across)
@@ -79,12 +94,14 @@ def read_board(source: Source) -> Board:
     cases = sorted(map(by_id.__getitem__, ordered), key=lambda case: case.urgency(source.runs[-1]))
     cases = cases[: source.limits.cases]
     if len(cases) < len(by_id):
-        notes.append(f"The matrix holds the {len(cases):,} of {len(by_id):,} cases that most need a look.")
+        notes.append(
+            f"The matrix holds the {len(cases):,} of {len(by_id):,} cases that most need a look; --all keeps all."
+        )
 
-    every_column = list(dict.fromkeys([*matrix.columns, *(key for case in cases for key in case.changes)]))
-    columns = every_column[: source.limits.verdict_columns]
+    every_column = _grouped([*matrix.columns, *(key for case in cases for key in case.changes)])
+    columns = every_column[:_VERDICT_COLUMNS]
     if len(columns) < len(every_column):
-        notes.append(f"It shows the first {len(columns)} of {len(every_column):,} verdicts.")
+        notes.append(f"The matrix shows {len(columns)} of {len(every_column):,} verdicts; a transcript has them all.")
     scores = _scores(source, list(facets), notes)
 
     def means(case_id: str | None) -> list[list[str | None]]:
@@ -106,22 +123,31 @@ def read_board(source: Source) -> Board:
             for case in cases
         ],
     }
-    return Board(cases, data, notes)
+    return Board(cases, across, {key: place for place, key in enumerate(columns)}, data, notes)
 
 
 def _matrix(source: Source, dimensions: list[str], notes: list[str]) -> tuple[list[str], Matrix]:
     across = ["name", *dimensions]
     matrix = read_matrix(source.log, source.runs, across=across)
-    if dimensions and matrix.columns != matrix.columns[: source.limits.verdict_columns]:
-        notes.append(f"Its {len(matrix.columns):,} columns are merged by name, whatever their {', '.join(dimensions)}.")
+    if dimensions and len(matrix.columns) > _VERDICT_COLUMNS:
+        notes.append(
+            f"The matrix's {len(matrix.columns):,} columns are merged by name, across {', '.join(dimensions)}."
+        )
         return _matrix(source, [], notes)
     return across, matrix
+
+
+def _grouped(keys: list[Key]) -> list[Key]:
+    """Brings columns that begin alike together, with each axis's values in the order in which they first appear."""
+    keys = list(dict.fromkeys(keys))
+    places = [{value: place for place, value in enumerate(dict.fromkeys(axis))} for axis in zip(*keys, strict=True)]
+    return sorted(keys, key=lambda key: [place[value] for place, value in zip(places, key, strict=True)])
 
 
 def _cases(source: Source, across: list[str]) -> dict[str, Case]:
     log, runs = source.log, source.runs
     cases: dict[str, Case] = {}
-    for case_id, run, *ending in source.read("cases", runs=runs).rows:
+    for case_id, run, *ending in source.read("cases", runs=runs, most=source.limits.case_events).rows:
         cases.setdefault(case_id, Case(case_id)).endings[run] = Ending(*ending)
     if log.info(runs[-1]).recipe.repeat > 1:
         for (case_id,) in log.select("SELECT DISTINCT case_id FROM stability(?) WHERE flaky", runs[-1:]).rows:
@@ -138,7 +164,7 @@ def _cases(source: Source, across: list[str]) -> dict[str, Case]:
 
 def _scores(source: Source, facets: list[str], notes: list[str]) -> dict[str, dict[tuple[str, str | None], str]]:
     """Each score's means by run and case, where no case stands for them all."""
-    found = source.read("scores", runs=source.runs, facets=facets, most=source.limits.score_columns).rows
+    found = source.read("scores", runs=source.runs, facets=facets, most=_SCORE_COLUMNS).rows
     scores: dict[str, dict[tuple[str, str | None], str]] = defaultdict(dict)
     for score, _, run, case_id, mean in found:
         scores[score][run, case_id] = shown_value(mean).removesuffix(".000")
@@ -165,7 +191,8 @@ def _row(source: Source, case: Case) -> Json:
         "shared": case.id.startswith(SHARED),
         "statuses": [ending and ending.status for ending in endings],
         "message": _hint(last and last.message),
-        "retries": last.retries if last else 0,
+        "rejections": last and last.rejections,
+        "failed_attempts": last and last.failed_attempts,
         "flaky": case.flaky,
         "changes": case.change_names(),
         "causes": list(dict.fromkeys(for_terminal(parting.cause) for parting in case.partings.values())),
@@ -182,6 +209,7 @@ def _cell(source: Source, matrix: Matrix, case: Case, key: Key) -> list[object]:
     return list(sides)
 
 
+@functools.lru_cache(maxsize=1024)
 def _side(cell: Cell | None) -> list[str] | None:
     """The status, the word beside its symbol, and for a cell that did not pass, why."""
     if cell is None:

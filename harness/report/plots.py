@@ -7,7 +7,6 @@ from harness.report.source import Json, Source
 
 _SLICES = 48
 _RUNS = 20
-_STEPS = 12
 _TICKS = {1: "1 ms", 10: "10 ms", 100: "100 ms", 1000: "1 s", 10**4: "10 s", 10**5: "100 s", 10**6: "1,000 s"}
 
 
@@ -39,20 +38,20 @@ def read_history(source: Source) -> list[Json]:
 
 
 def read_traffic(source: Source) -> Json:
-    """For each run: its calls by step, its live attempts over time, and its outages."""
+    """Calls by step, and each run's live attempts over time and its outages."""
     runs: list[Json] = [
         {
             "letter": letter,
-            "steps": source.read("steps", run=run, most=_STEPS).dicts(),
             "attempts": source.read("attempts", run=run, slices=_SLICES).dicts(),
             "outages": source.read("outages", run=run).dicts(),
         }
         for letter, run in zip(source.letters, source.runs, strict=True)
     ]
-    steps = [step for run in runs for step in run["steps"]]
+    steps = source.read("steps", runs=source.runs, most=source.limits.table_rows).dicts()
     timed = [value for step in steps for value in step["milliseconds"] or ()]
     return {
         "runs": runs,
+        "steps": steps,
         "scale": Scale.spanning(timed) if timed else None,
         "most_calls": max((step["calls"] for step in steps), default=0),
         "slices": _SLICES,

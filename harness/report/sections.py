@@ -1,6 +1,6 @@
 """The report's tables: what changed in a pair, each suite's own summary, and how the runs were set up."""
 
-from collections.abc import Iterator
+from collections import defaultdict
 
 from harness.analysis.diff import table, tally
 from harness.analysis.sections import Section, Sections, compares_runs
@@ -12,7 +12,7 @@ from harness.report.source import Json, Source
 _SAMPLING = 'SELECT k, cases, pass_at_k AS "pass@k", pass_hat_k AS "pass^k" FROM pass_at_k(?)'
 
 
-def read_comparison(source: Source) -> Json:
+def read_finding(source: Source) -> Json:
     a, b = source.runs
     outcome = tally(source.log, a, b)
     headline, _, counts = counts_line(outcome).partition(": ")
@@ -20,41 +20,45 @@ def read_comparison(source: Source) -> Json:
     return {"status": outcome.status, "headline": headline, "counts": counts, "lines": stats + scope_lines(outcome)}
 
 
-def read_changes(source: Source, summaries: list[Section]) -> list[Section]:
-    """The sections of `harness diff`, but for those that `summaries` already has."""
-    shown = {"", *(section.title for section in summaries)}
-    sections = Sections(source.log, source.runs[0], source.runs[1], source.limits.table_rows)
-    return [section for section in sections if section.title not in shown]
+def read_changes(source: Source) -> list[Section]:
+    a, b = source.runs
+    return Sections(source.log, a, b, source.limits.table_rows).changes()
 
 
-def read_summaries(source: Source) -> list[Section]:
-    """In a pair, each table of A is followed by the same table of B."""
-    by_title: dict[str, list[Section]] = {}
+def read_summaries(source: Source) -> tuple[list[Section], list[list[Section]]]:
+    """The suite's tables that compare a pair, and its others in groups: each table of A beside the same of B."""
+    comparisons: dict[str, Section] = {}
+    groups: dict[str, list[Section]] = defaultdict(list)
     for letter, run in zip(source.letters, source.runs, strict=True):
-        for section in _summaries(source, run):
+        recipe, own = source.log.info(run).recipe, []
+        for title, sql in recipe.summary.items():
+            if not compares_runs(sql):
+                own.append(_summary(source, title, sql, run=run))
+            elif source.is_pair:
+                comparisons[title] = _summary(source, title, sql, run=source.runs[1], baseline=source.runs[0])
+        if recipe.repeat > 1:
+            note = "The chance that a case passes in at least one of k repeats, and in all of them."
+            own.append(Section("Repeats", source.log.select(_SAMPLING, [run]), note=note))
+        for section in filter(_is_filled, own):
             titled = section._replace(title=f"{section.title} ({letter})") if letter else section
-            by_title.setdefault(section.title, []).append(titled)
-    return [section for sections in by_title.values() for section in sections]
+            groups[section.title if source.is_pair else ""].append(titled)
+    return list(filter(_is_filled, comparisons.values())), list(groups.values())
 
 
-def _summaries(source: Source, run: str) -> Iterator[Section]:
-    recipe = source.log.info(run).recipe
-    for title, sql in recipe.summary.items():
-        if compares_runs(sql):
-            continue
-        try:
-            rows = source.log.query(sql, run=run)
-        except HarnessError as error:
-            yield Section(title, note=f"This table is left out. {error}")
-            continue
-        kept = rows.rows[: source.limits.table_rows]
-        more = len(rows.rows) - len(kept)
-        if kept:
-            note = f"{counted(more, 'more row')} left out; --all shows them." if more else ""
-            yield Section(title, rows._replace(rows=kept), note=note)
-    if recipe.repeat > 1:
-        note = "The chance that a case passes in at least one of k repeats, and in all of them."
-        yield Section("Repeats", source.log.select(_SAMPLING, [run]), note=note)
+def _summary(source: Source, title: str, sql: str, **runs: str) -> Section:
+    try:
+        rows = source.log.query(sql, **runs)
+    except HarnessError as error:
+        return Section(title, note=f"This table is left out. {error}")
+    kept = rows.rows[: source.limits.table_rows]
+    more = len(rows.rows) - len(kept)
+    return Section(
+        title, rows._replace(rows=kept), note=f"{counted(more, 'more row')} left out; --all shows them." * bool(more)
+    )
+
+
+def _is_filled(section: Section) -> bool:
+    return section.rows is None or bool(section.rows.rows)
 
 
 def read_setup(source: Source) -> list[Section]:

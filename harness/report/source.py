@@ -12,10 +12,8 @@ class Limits(NamedTuple):
     """What keeps the file small and quick. None is no limit."""
 
     cases: int | None = 20_000
-    verdict_columns: int | None = 60
-    score_columns: int | None = 8
     table_rows: int | None = 200
-    events: int | None = 100_000
+    events: int | None = 60_000
     """In all transcripts together."""
     characters: int | None = 40_000_000
     case_events: int | None = 1_000

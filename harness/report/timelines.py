@@ -4,20 +4,28 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, groupby, zip_longest
 from operator import itemgetter
+from typing import NamedTuple
 
 from harness.encoding import dumps
 from harness.render.text import for_terminal
-from harness.render.transcript import Passage, Row, entry
-from harness.report.matrix import Case, Parting
+from harness.render.transcript import Entry, Passage, Row, entry
+from harness.report.matrix import Board, Parting
 from harness.report.source import Json, Source, query
 
-Line = Sequence[Row | None]
-"""An event of each run."""
+
+class Event(NamedTuple):
+    row: Row
+    entry: Entry
+    column: int | None
 
 
-def read_timelines(source: Source, cases: list[Case]) -> Iterator[str]:
+Line = Sequence[Event | None]
+"""An event of each run, or one event that both had."""
+
+
+def read_timelines(source: Source, board: Board) -> Iterator[str]:
     """A JSON text for each of the first cases, for as long as the limits allow."""
-    limits = source.limits
+    limits, cases = source.limits, board.cases
     if limits.events is not None:
         before = accumulate((sum(ending.events for ending in case.endings.values()) for case in cases), initial=0)
         cases = [case for case, events in zip(cases, before, strict=False) if events < limits.events]
@@ -25,57 +33,52 @@ def read_timelines(source: Source, cases: list[Case]) -> Iterator[str]:
     characters = 0
     by_case = groupby(source.log.stream(query("timelines"), wanted), key=itemgetter("case_id"))
     for case, (_, rows) in zip(cases, by_case, strict=True):
-        repeats = groupby(rows, key=itemgetter("repeat"))
-        text = dumps([_sample(source, repeat, list(events), case.partings.get(repeat)) for repeat, events in repeats])
+        events = (Event(row, entry(row), board.column_of(row)) for row in rows)
+        repeats = groupby(events, key=lambda event: event.row["repeat"])
+        text = dumps([_sample(source, repeat, list(each), case.partings.get(repeat)) for repeat, each in repeats])
         yield text
         characters += len(text)
         if limits.characters is not None and characters > limits.characters:
             return
 
 
-def _sample(source: Source, repeat: int, events: list[Row], parting: Parting | None) -> Json:
-    sides = [[row for row in events if row["run_id"] == run] for run in source.runs]
-    lines: list[Line] = list(_lined_up(*sides)) if source.is_pair else [(row,) for row in events]
-    shown = [[row and _event(row, source.limits.passage_characters) for row in line] for line in lines]
+def _sample(source: Source, repeat: int, events: list[Event], parting: Parting | None) -> Json:
+    sides = [[event for event in events if event.row["run_id"] == run] for run in source.runs]
+    lines = list(_lined_up(*sides)) if source.is_pair else [(event,) for event in sides[0]]
+    ends = [side[-1].row if side else None for side in sides]
     sample = {
         "repeat": repeat,
-        "statuses": [side[-1]["status"] if side and side[-1]["type"] == "CaseFinished" else None for side in sides],
-        "left_out": max(side[0]["events"] - len(side) for side in sides if side),
-        "lines": shown,
+        "statuses": [end["status"] if end and end["type"] == "CaseFinished" else None for end in ends],
+        "left_out": max(side[0].row["events"] - len(side) for side in sides if side),
+        "lines": [[event and _shown(event, source.limits.passage_characters) for event in line] for line in lines],
     }
-    if not source.is_pair:
-        return sample
-    same = [_same(*line) for line in lines]
-    # What both runs did alike is stored once.
-    sample["lines"] = [line[1:] if alike else line for line, alike in zip(shown, same, strict=True)]
     if parting:
-        sample |= {"cause": for_terminal(parting.cause), "parts_at": _parts_at(lines, same, parting)}
+        sample |= {"cause": for_terminal(parting.cause), "parts_at": _parts_at(lines, parting)}
     return sample
 
 
-def _lined_up(a: list[Row], b: list[Row]) -> Iterator[Line]:
-    keys = [[(row["type"], row["step"], row["name"], str(row["dimensions"])) for row in side] for side in (a, b)]
+def _lined_up(a: list[Event], b: list[Event]) -> Iterator[Line]:
+    keys = [[(row["type"], row["step"], row["name"], str(row["dimensions"])) for row, *_ in side] for side in (a, b)]
     for _, a_start, a_end, b_start, b_end in SequenceMatcher(None, keys[0], keys[1]).get_opcodes():
-        yield from zip_longest(a[a_start:a_end], b[b_start:b_end])
+        for x, y in zip_longest(a[a_start:a_end], b[b_start:b_end]):
+            # The notes hold timing, token counts and where the answer came from, which may differ.
+            is_alike = x and y and x.entry._replace(notes=()) == y.entry._replace(notes=())
+            yield (y,) if is_alike else (x, y)
 
 
-def _same(a: Row | None, b: Row | None) -> bool:
-    """Whether they differ at most in timing, token counts and where the answer came from."""
-    return a is not None and b is not None and entry(a)._replace(notes=()) == entry(b)._replace(notes=())
-
-
-def _parts_at(lines: list[Line], same: list[bool], parting: Parting) -> int | None:
+def _parts_at(lines: Sequence[Line], parting: Parting) -> int | None:
     """The line of the call that the diff names, or with no such call, the first line that differs."""
-    for index, line in enumerate(lines):
-        for row, position in zip(line, (parting.position_a, parting.position_b), strict=True):
-            if row and row["position"] == position and row["type"] != "AttemptFailed":
+    differing = [index for index, line in enumerate(lines) if len(line) == 2]
+    for index in differing:
+        for event, position in zip(lines[index], (parting.position_a, parting.position_b), strict=True):
+            if event and event.row["position"] == position and event.row["type"] != "AttemptFailed":
                 return index
-    return same.index(False) if False in same else None
+    return differing[0] if differing else None
 
 
-def _event(row: Row, most: int | None) -> Json:
-    read = entry(row)
-    event = {
+def _shown(event: Event, most: int | None) -> Json:
+    read = event.entry
+    shown = {
         "step": for_terminal(read.step),
         "kind": read.kind,
         "title": for_terminal(read.title),
@@ -85,9 +88,8 @@ def _event(row: Row, most: int | None) -> Json:
         "answered": [_passage(passage, most) for passage in read.answered],
         "parameters": _cut(read.parameters, most),
     }
-    if row["type"] == "VerdictRecorded":
-        event["verdict"] = {"name": row["name"], **(row["dimensions"] or {})}
-    return {name: value for name, value in event.items() if value}
+    placed = {} if event.column is None else {"column": event.column}
+    return {name: value for name, value in shown.items() if value} | placed
 
 
 def _passage(passage: Passage, most: int | None) -> list[str]:

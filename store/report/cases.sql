@@ -3,8 +3,9 @@ SELECT
     case_id, run_id,
     coalesce(arg_max_null(status, gravity) FILTER (type = 'CaseFinished'), 'unfinished') AS status,
     arg_max_null(message, gravity) FILTER (type = 'CaseFinished') AS message,
-    count(*) FILTER (type IN ('OutputRejected', 'AttemptFailed')) AS retries,
-    count(*) AS events
+    count(*) FILTER (type = 'OutputRejected') AS rejections,
+    count(*) FILTER (type = 'AttemptFailed') AS failed_attempts,
+    least(count(*), $most::BIGINT * count(DISTINCT repeat)) AS events_shown
 FROM (
     SELECT *, list_position(['passed', 'failed', 'blocked', 'diverged', 'error'], status) AS gravity
     FROM events WHERE run_id IN $runs AND case_id <> ''

@@ -4,7 +4,8 @@ WITH given AS (
     FROM events WHERE run_id IN $runs AND type IN ('VerdictRecorded', 'ScoreRecorded')
         AND NOT starts_with(case_id, 'shared:')
 ), by_case AS (
-    SELECT dimension, case_id, run_id, min(value) AS low, max(value) AS high, bool_or(type = 'VerdictRecorded') AS judged
+    SELECT dimension, case_id, run_id, min(value) AS low, max(value) AS high,
+        bool_or(type = 'VerdictRecorded') AS judged
     FROM given GROUP BY ALL
 )
 SELECT

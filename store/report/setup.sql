@@ -3,7 +3,9 @@ WITH run AS (FROM runs WHERE run_id = $run), facts AS (
     SELECT
         'Run' AS part,
         unnest(['id', 'digest', 'git commit', 'seed', 'repeats', 'cassette', 'resumes']) AS name,
-        unnest([run_id, digest, git_commit, seed::VARCHAR, repeats::VARCHAR, cassette, resumes]) AS value
+        unnest([
+            run_id, digest, git_commit, seed::VARCHAR, repeats::VARCHAR, parse_filename(cassette), resumes
+        ]) AS value
     FROM run
     UNION ALL
     SELECT 'Settings', setting.key, setting.value ->> '$' FROM run, json_each(settings) AS setting

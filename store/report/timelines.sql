@@ -1,6 +1,6 @@
 -- The events of the cases in a JSON list, in its order. A long case keeps its beginning and its end.
 WITH wanted AS (
-    SELECT unnest(ids) AS case_id, generate_subscripts(ids, 1) AS rank FROM (SELECT $cases::JSON::VARCHAR[] AS ids)
+    FROM unnest($cases::JSON::VARCHAR[]) WITH ORDINALITY AS listed(case_id, rank)
 ), numbered AS (
     SELECT
         *,

@@ -29,3 +29,39 @@ def opened(browser, path, fragment="", **options):
             yield page
         finally:
             assert faults == []
+
+
+def texts(page, selector):
+    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
+
+
+def case_ids(page):
+    return [label.rpartition(": ")[0] for label in attributes(page, "tbody .id button", "aria-label")]
+
+
+def attributes(page, selector, name):
+    return page.locator(selector).evaluate_all("(nodes, name) => nodes.map((node) => node.getAttribute(name))", name)
+
+
+def row(case_id):
+    return f"#matrix tbody tr:has(.id [aria-label^='{case_id}: '])"
+
+
+def open_case(page, case_id, cell=None):
+    page.locator(f"{row(case_id)} {'.id button' if cell is None else '.cell'}").nth(cell or 0).click()
+    wait_for_case(page, case_id)
+
+
+def wait_for_case(page, case_id):
+    page.wait_for_selector(f"dialog[open] #case-id:text-is('{case_id}')")
+
+
+def search(page, text, found):
+    """Waits until the page says that it has `found`."""
+    page.fill("#search", text)
+    page.wait_for_selector(f"#found:text-is('{found}')")
+
+
+def table(page, title):
+    rows = page.locator(f".card:has(> h3:text-is('{title}')) tbody tr")
+    return [line.locator("td").all_inner_texts() for line in rows.all()]

@@ -38,7 +38,8 @@ SUITE = f"""
             verb = ctx.settings.verb if case["id"] == "인사" else "Write"
             advice = f"It was rejected: {{rejected.reason}}" if rejected else ""
             code = (await ctx.chat(f"Be brief.\\n{{verb}} a script on {{case['id']}}.\\n{{advice}}")).text
-            ran = await ctx.exec({sys.executable!r}, ["-I", "-S", "-m", "py_compile", "main.py"], files={{"main.py": code}})
+            args = ["-I", "-S", "-m", "py_compile", "main.py"]
+            ran = await ctx.exec({sys.executable!r}, args, files={{"main.py": code}})
             if ran.exit_code:
                 raise Rejected("It does not compile.", output=code, by="compiler")
             return code
@@ -51,7 +52,8 @@ SUITE = f"""
         for style in ("plain", "strict"):
             with ctx.step(f"review-{{style}}"):
                 reply = await ctx.chat(f"Review {{case['id']}}, {{style}}:\\n{{code}}")
-                ctx.verdict("review", expected="yes", actual=reply.text, decided_by="model", style=style, lang=case["lang"])
+                cell = {{"style": style, "lang": case["lang"]}}
+                ctx.verdict("review", expected="yes", actual=reply.text, decided_by="model", **cell)
 """
 
 

@@ -8,10 +8,10 @@ const view = { tests: new Map(), query: null, byId: false, rows: board.cases, pa
 const [head, body, foot] = ["thead", "tbody", "tfoot"].map((tag) => byId("matrix").appendChild(element(tag, {})));
 
 async function matches(row, query) {
-  const hints = row.cells.flat(2).filter(Boolean);
   if ([row.id, row.message, ...row.facets, ...row.causes].some((text) => query.test(text))) return true;
   const samples = await samplesOf(row);
-  return samples ? samples.some((sample) => mentions(sample, query)) : hints.some((text) => query.test(text));
+  if (samples) return samples.some((sample) => mentions(sample, query));
+  return row.cells.flat(2).some((text) => text && query.test(text));
 }
 
 async function refilter() {
@@ -31,7 +31,11 @@ function showPage(page) {
   const { rows } = view;
   const [start, end] = [page * PAGE, Math.min((page + 1) * PAGE, rows.length)];
   view.page = page;
-  const nothing = element("tr", {}, element("td", { colspan: 1000 }, element("p", { class: "empty" }, "No case matches.")));
+  const nothing = element(
+    "tr",
+    {},
+    element("td", { colspan: 1000 }, element("p", { class: "empty" }, "No case matches.")),
+  );
   fill(body, rows.length ? rows.slice(start, end).map((row) => rowView(row, openCase)) : nothing);
   body.querySelector("button")?.setAttribute("tabindex", 0);
   byId("matrix").parentNode.scrollTop = 0;
@@ -47,7 +51,8 @@ function showPage(page) {
   [earlier.disabled, later.disabled] = [page === 0, end === rows.length];
 }
 
-const pager = (label, face, step) => element("button", { class: "icon", "aria-label": label, onclick: () => showPage(view.page + step) }, face);
+const pager = (label, face, step) =>
+  element("button", { class: "icon", "aria-label": label, onclick: () => showPage(view.page + step) }, face);
 const [earlier, later] = [pager("Previous page", "←", -1), pager("Next page", "→", 1)];
 
 function setTest(group, test) {
@@ -61,7 +66,8 @@ function toggle(group, test, attributes, ...face) {
   const button = element("button", { ...attributes, "data-group": group, "aria-pressed": "false" }, face);
   button.onclick = () => {
     const pressed = button.getAttribute("aria-pressed") === "false";
-    for (const other of document.querySelectorAll(`[data-group=${group}]`)) other.setAttribute("aria-pressed", pressed && other === button);
+    for (const other of document.querySelectorAll(`[data-group=${group}]`))
+      other.setAttribute("aria-pressed", pressed && other === button);
     setTest(group, pressed && test);
   };
   return button;
@@ -74,24 +80,32 @@ function chip(group, name, test) {
 }
 
 function menu(name, valuesOf) {
-  const values = [...new Set(board.cases.flatMap(valuesOf))].filter(Boolean).sort(new Intl.Collator("en", { numeric: true }).compare);
+  const values = [...new Set(board.cases.flatMap(valuesOf))]
+    .filter(Boolean)
+    .sort(new Intl.Collator("en", { numeric: true }).compare);
   const onchange = ({ target }) => setTest(target, target.value && ((row) => valuesOf(row).includes(target.value)));
-  const options = [element("option", { value: "" }, `Any ${name}`), values.map((value) => element("option", { value }, value))];
+  const options = [
+    element("option", { value: "" }, `Any ${name}`),
+    values.map((value) => element("option", { value }, value)),
+  ];
   return values.length && element("select", { "aria-label": name, onchange }, options);
 }
 
 function columnButton(column, text) {
   const index = board.columns.indexOf(column);
-  const troubled = (row) => !["passed", "not_applicable", undefined].includes(row.cells[index][board.runs.length - 1]?.[0]);
+  const troubled = (row) =>
+    !["passed", "not_applicable", undefined].includes(row.cells[index][board.runs.length - 1]?.[0]);
   return toggle("column", troubled, { title: `Show the cases that did not pass ${columnName(column)}` }, text);
 }
+
+const setAddress = (fragment) => history.replaceState(null, "", location.href.split("#")[0] + fragment);
 
 async function openCase(row, column) {
   view.opened = { row, column };
   const index = view.rows.indexOf(row);
   [byId("previous").disabled, byId("next").disabled] = [index < 1, index === view.rows.length - 1];
   await showCase(row, column, view.query);
-  location.replace(`#case=${encodeURIComponent(row.id)}`);
+  setAddress(`#case=${encodeURIComponent(row.id)}`);
 }
 
 function openNeighbour(step) {
@@ -102,11 +116,16 @@ function openNeighbour(step) {
 function openLinkedCase() {
   const id = new URLSearchParams(location.hash.slice(1)).get("case");
   const row = board.cases.find((each) => each.id === id);
-  if (row && row !== view.opened?.row) openCase(row);
+  if (row) openCase(row);
+  else byId("case").close();
 }
 
 function drawControls() {
-  const order = element("select", { "aria-label": "Order" }, ["Problems first", "By id"].map((name) => element("option", {}, name)));
+  const order = element(
+    "select",
+    { "aria-label": "Order" },
+    ["Problems first", "By id"].map((name) => element("option", {}, name)),
+  );
   order.onchange = () => {
     view.byId = order.selectedIndex === 1;
     refilter();
@@ -117,11 +136,20 @@ function drawControls() {
     [...board.statuses, "unfinished"].map((status) => chip("status", status, (row) => row.statuses.at(-1) === status)),
     chip("flaky", "flaky", (row) => row.flaky),
   );
-  fill(byId("menus"), menu("cause", (row) => row.causes), board.facets.map((name, index) => menu(name, (row) => [row.facets[index]])), order);
+  fill(
+    byId("menus"),
+    menu("cause", (row) => row.causes),
+    board.facets.map((name, index) => menu(name, (row) => [row.facets[index]])),
+    order,
+  );
   const seen = new Set();
   for (const row of board.cases) for (const cell of row.cells) for (const side of cell) seen.add(side?.[0]);
   const legend = Object.keys(board.symbols).filter((status) => seen.has(status));
-  fill(byId("legend"), legend.map((status) => element("span", {}, symbol(status), spoken(status))), isPair && element("span", {}, "Cells show B, or A → B where they changed."));
+  fill(
+    byId("legend"),
+    legend.map((status) => element("span", {}, symbol(status), spoken(status))),
+    isPair && element("span", {}, "Cells show B, or A → B where they changed."),
+  );
   fill(byId("pages"), earlier, later);
   fill(head, headings(columnButton));
   fill(foot, totalsView());
@@ -142,8 +170,7 @@ byId("case").onmousedown = ({ target }) => target === byId("case") && target.clo
 byId("case").onclose = () => {
   if (byId("case").open) return;
   view.opened = null;
-  // An empty fragment would scroll to the top.
-  location.replace("#-");
+  setAddress("");
 };
 body.onkeydown = moveFocus;
 window.onhashchange = openLinkedCase;

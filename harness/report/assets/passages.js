@@ -32,8 +32,9 @@ function diagnostics(file, output) {
     const at = line.lastIndexOf(file);
     if (at < 0 || /[\w.-]/.test(line[at - 1] ?? "")) return;
     const number = Number(line.slice(at + file.length).match(/^(?::|\(|", line )(\d+)/)?.[1]);
-    // Godot gives the place on a line of its own, after the cause.
-    if (number && !found.has(number)) found.set(number, /^at:/i.test(line) && index ? lines[index - 1] : line);
+    // Godot gives the cause on the line before the place, and Python at the very end.
+    const cause = /^at:/i.test(line) ? lines[index - 1] : line.startsWith('File "') ? lines.findLast(Boolean) : line;
+    if (number && !found.has(number)) found.set(number, cause || line);
   });
   return found;
 }
@@ -60,7 +61,11 @@ function changedLines(lines, others) {
   const lacking = (these, those) => {
     const left = new Map();
     for (const line of those) left.set(line, (left.get(line) ?? 0) + 1);
-    return [...these.keys()].filter((index) => left.set(these[index], (left.get(these[index]) ?? 0) - 1).get(these[index]) < 0);
+    return these.flatMap((line, index) => {
+      const spare = left.get(line) ?? 0;
+      left.set(line, spare - 1);
+      return spare > 0 ? [] : [index];
+    });
   };
   const [ours, theirs] = [lacking(lines, others), lacking(others, lines)];
   return new Map(ours.map((index, nth) => [index, ours.length === theirs.length ? others[theirs[nth]] : undefined]));
@@ -87,5 +92,11 @@ function passage(label, text, { role, output, other, query }) {
   };
   if (isLong && !mustShow) fold.onclick();
   const shape = lines.length === 1 && text.length < 100 && role !== "file" ? "passage short" : "passage";
-  return element("div", { class: shape }, label && element("div", { class: "label" }, label), body, isLong && !mustShow && fold);
+  return element(
+    "div",
+    { class: shape },
+    label && element("div", { class: "label" }, label),
+    body,
+    isLong && !mustShow && fold,
+  );
 }

@@ -4,8 +4,10 @@ const KIND_SYMBOLS = { chat: "✦", exec: "$", http: "⇄", call: "ƒ", rejected
 
 const board = await unpack("board");
 const isPair = board.runs.length === 2;
-const symbol = (status) => element("i", { class: status, "aria-hidden": "true" }, status ? (board.symbols[status] ?? "…") : "–");
-const badge = (status) => element("span", { class: `badge ${status}` }, status in board.symbols && symbol(status), spoken(status));
+const symbol = (status) =>
+  element("i", { class: status, "aria-hidden": "true" }, status ? (board.symbols[status] ?? "…") : "–");
+const badge = (status) =>
+  element("span", { class: `badge ${status}` }, status in board.symbols && symbol(status), spoken(status));
 
 const blocks = [];
 
@@ -16,6 +18,8 @@ async function samplesOf(row) {
   return (await (blocks[number] ??= unpack(`block-${number}`)))[row.rank % board.block];
 }
 
+const eventSymbol = ({ kind, tone }) => (kind !== "rejected" && board.symbols[tone]) || KIND_SYMBOLS[kind];
+
 function eventView(event, other, query) {
   if (!event) return element("div", { class: "event absent" });
   const { kind, tone, notes = [], answered = [] } = event;
@@ -24,7 +28,12 @@ function eventView(event, other, query) {
   const passages = (part, roleOf) =>
     (event[part] ?? []).map(([label, text], index) => {
       const [otherLabel, otherText] = comparable[part]?.[index] ?? [];
-      return passage(label, text, { role: roleOf(label, index), output, query, other: otherLabel === label ? otherText : undefined });
+      return passage(label, text, {
+        role: roleOf(label, index),
+        output,
+        query,
+        other: otherLabel === label ? otherText : undefined,
+      });
     });
   const parameters = () => {
     const differ = comparable.parameters !== undefined && comparable.parameters !== event.parameters;
@@ -34,14 +43,18 @@ function eventView(event, other, query) {
   };
   return element(
     "div",
-    { class: tone ? `event toned ${tone}` : "event" },
-    element("i", { "aria-hidden": "true" }, (kind !== "rejected" && board.symbols[tone]) || KIND_SYMBOLS[kind]),
+    { class: `event ${kind}${tone ? ` toned ${tone}` : ""}` },
+    element("i", { "aria-hidden": "true" }, eventSymbol(event)),
     element(
       "header",
       {},
       element("h3", {}, highlighted(`${kind} ${event.title}`, query)),
-      event.step && element("span", { class: "step" }, highlighted(event.step, query)),
-      element("span", { class: "muted" }, notes.join(" · ")),
+      element(
+        "p",
+        {},
+        event.step && element("span", { class: "step" }, highlighted(event.step, query)),
+        element("span", { class: "muted" }, notes.join(" · ")),
+      ),
     ),
     passages("asked", (_, index) => (kind === "exec" && index > 0 ? "file" : "ask")),
     event.parameters && parameters(),
@@ -56,7 +69,7 @@ function momentView(line, isTarget, query) {
 }
 
 // Whether a line holds a verdict of a column of the matrix.
-const fills = (line, column) => line.some((event) => event?.verdict && column.path.every(([axis, value]) => event.verdict[axis] === value));
+const fills = (line, column) => line.some((event) => event && board.columns[event.column] === column);
 
 function timelineView(sample, column, query) {
   const views = [];
@@ -82,13 +95,33 @@ function timelineView(sample, column, query) {
   return [sample.left_out && element("p", { class: "note" }, note), views];
 }
 
+// A mark for each event, to see the case's shape and to jump about in it. Only trouble is a stop for Tab.
+function outlineView(sample) {
+  return sample.lines.map((line, index) => {
+    const event = line.findLast(Boolean);
+    const isTrouble = ![undefined, "passed", "not_applicable"].includes(event.tone);
+    const title = `${event.kind} ${event.title}${event.step ? ` (${event.step})` : ""}`;
+    const onclick = () => {
+      const moment = byId("timeline").querySelectorAll(".moment")[index];
+      moment.closest("details")?.setAttribute("open", "");
+      moment.scrollIntoView();
+    };
+    const classes = [event.tone, isTrouble && "trouble", line.length > 1 && "differs"].filter(Boolean).join(" ");
+    return element(
+      "button",
+      { class: classes, title, "aria-label": title, tabindex: !isTrouble && -1, onclick },
+      eventSymbol(event),
+    );
+  });
+}
+
 function showSides(statuses) {
   const side = ({ letter, answered_by: who }, index) =>
     element(
       "div",
       {},
       letter && element("span", { class: "letter" }, letter),
-      statuses[index] ? badge(statuses[index]) : "not finished in this run",
+      statuses[index] ? badge(statuses[index]) : "did not finish, or did not run",
       who && element("span", { class: who.includes("scripted") ? "scripted" : "muted" }, `Answered by ${who}`),
     );
   fill(byId("sides"), board.runs.map(side));
@@ -98,7 +131,11 @@ function showSample(samples, sample, column, query) {
   const tab = (each) =>
     element(
       "button",
-      { class: `chip ${each.statuses.at(-1)}`, "aria-pressed": String(each === sample), onclick: () => showSample(samples, each, column, query) },
+      {
+        class: `chip ${each.statuses.at(-1)}`,
+        "aria-pressed": String(each === sample),
+        onclick: () => showSample(samples, each, column, query),
+      },
       each.statuses.map(symbol),
       `repeat ${each.repeat}`,
     );
@@ -106,6 +143,7 @@ function showSample(samples, sample, column, query) {
   fill(byId("repeats"), samples.length > 1 && samples.map(tab));
   if (hadFocus) byId("repeats").querySelector("[aria-pressed=true]").focus();
   showSides(sample.statuses);
+  fill(byId("outline"), outlineView(sample));
   const timeline = fill(byId("timeline"), timelineView(sample, column, query));
   timeline.scrollTop = 0;
   // A verdict comes after what led to it, so that is kept in view above it.
@@ -121,7 +159,12 @@ async function showCase(row, column, query) {
     const command = `harness show ${board.runs.at(-1).id} '${row.id.replaceAll("'", "'\\''")}'`;
     showSides(row.statuses);
     fill(byId("repeats"));
-    fill(byId("timeline"), element("p", {}, "This transcript is left out, to keep the report small. To read it:"), passage("", command, { role: "ask" }));
+    fill(byId("outline"));
+    fill(
+      byId("timeline"),
+      element("p", {}, "This transcript is left out, to keep the report small. To read it:"),
+      passage("", command, { role: "ask" }),
+    );
     return;
   }
   const failsThere = (line) => fills(line, column) && line.at(-1)?.tone !== "passed";
@@ -137,6 +180,7 @@ async function showCase(row, column, query) {
 
 function mentions(sample, query) {
   const inEvent = ({ title, step = "", parameters = "", asked = [], answered = [] }) =>
-    [title, step, parameters].some((text) => query.test(text)) || [...asked, ...answered].some(([, text]) => query.test(text));
+    [title, step, parameters].some((text) => query.test(text)) ||
+    [...asked, ...answered].some(([, text]) => query.test(text));
   return sample.lines.some((line) => line.some((event) => event && inEvent(event)));
 }

@@ -1,0 +1,151 @@
+"""Runs of other shapes: the bundled suites', large, repeated, unfinished and odd ones."""
+
+import functools
+
+import pytest
+
+from harness.cli.demo import DEMOS
+from harness.report.source import Limits
+from tests.report.browser import case_ids, open_case, row, search, table, texts, wait_for_case
+from tests.report.story import MARKUP
+from tests.support import ROOT
+
+
+@pytest.fixture
+def record(project):
+    """Records a suite, given its cases and the body of its function."""
+
+    def run(cases, body, *options, summary="{}"):
+        lines = "\n".join(f"    {line}" for line in body)
+        suite = f"suite = Suite('odd', cases=[{{'id': id}} for id in {cases}], summary={summary})"
+        project.write("odd.py", f"from harness import Suite\n{suite}\n@suite.case\nasync def f(ctx, case):\n{lines}")
+        project.spawn("record", "odd.py", *options, expect=None)
+
+    return run
+
+
+@pytest.fixture
+def report(project, view):
+    def write_and_open(*args):
+        project.harness("report", *args)
+        return view(project.folder / "report.html")
+
+    return write_and_open
+
+
+@pytest.mark.parametrize("suite", DEMOS)
+def test_each_bundled_suite_shows_its_summary_straight_from_its_cassettes(report, project, suite):
+    page = report(*(ROOT / "cassettes" / f"{name}.json" for name in DEMOS[suite].cassettes))
+    assert page.locator("#summary tbody tr").count() > 0
+    assert "This table is left out" not in page.inner_text("main")
+    assert "scripted" in page.inner_text(".runs")
+    open_case(page, case_ids(page)[0], cell=0)
+    assert page.locator(".target").count() == 1
+    assert not (project.folder / "store").exists()
+
+
+def test_godots_own_diagnostic_sits_under_the_line_that_it_names(report):
+    page = report(ROOT / "cassettes/godot.json")
+    open_case(page, "rpc")
+    assert texts(page, ".faulty")[0].startswith("@rpc")
+    assert "Unexpected '@'" in texts(page, ".diagnostic")[0]
+    assert any("decided by version_gate" in heading for heading in texts(page, "#timeline h3"))
+
+
+def test_a_large_run_keeps_its_problems_and_says_what_it_left_out(record, report, monkeypatch):
+    monkeypatch.setattr("harness.cli.report.Limits", functools.partial(Limits, cases=250, events=240))
+    record("range(300)", ["ctx.verdict('small', expected=True, actual=case['id'] < 298)"])
+    page = report()
+    assert "holds the 250 of 300 cases" in page.inner_text("#left-out")
+    assert "Transcripts are here for the 120 cases" in page.inner_text("#left-out")
+    assert case_ids(page)[:4] == ["298", "299", "0", "1"]
+    assert texts(page, "#matrix tfoot td")[0] == "298/300"
+    page.click("[aria-label='Next page']")
+    assert page.inner_text("#found") == "Rows 101–200 of 250 cases"  # noqa: RUF001
+    open_case(page, "117")
+    assert texts(page, "#timeline h3") == ["verdict small: passed", "case passed"]
+    page.keyboard.press("j")
+    wait_for_case(page, "118")
+    assert "harness show" in page.inner_text("#timeline")
+
+    page = report("--all")
+    assert page.locator("#left-out").count() == 0
+    search(page, "297", "1 case")
+    open_case(page, "297")
+    assert texts(page, "#timeline h3") == ["verdict small: passed", "case passed"]
+
+
+def test_a_long_case_and_a_long_text_keep_both_ends(record, report):
+    body = ["ctx.artifact('a.txt', 'first' + '.' * 30_000 + 'last')", "for n in range(1_100): ctx.score('n', n)"]
+    record("['long']", body)
+    page = report()
+    open_case(page, "long")
+    assert "102 events in the middle" in page.inner_text("#timeline > .note")
+    assert texts(page, "#timeline h3")[-2:] == ["score n = 1099", "case passed"]
+    first, note, last = page.locator(".artifact .line").all_text_contents()
+    assert (first[:5], last[-4:]) == ("first", "last")
+    assert note.startswith("[10,009 characters are left out")
+
+
+def test_repeats_share_a_cell_and_it_opens_on_one_that_failed(record, report):
+    verdict = "ctx.verdict('ok', expected=True, actual=(case['id'], ctx.repeat) != ('flaky', 1))"
+    record("['flaky', 'steady']", [verdict], "--repeat", "3")
+    page = report()
+    assert texts(page, ".cell") == ["✗2/3", "✓3/3"]
+    assert table(page, "Repeats")[2] == ["3", "2", "1.000", "0.500"]
+    page.click(".chip.flaky")
+    assert case_ids(page) == ["flaky"]
+    open_case(page, "flaky", cell=0)
+    assert texts(page, "#repeats [aria-pressed=true]") == ["✗repeat 1"]
+    page.click("#repeats :text('repeat 2')")
+    assert texts(page, "#timeline h3") == ["verdict ok: passed", "case passed"]
+
+
+def test_a_killed_run_shows_what_it_had_done(record, report, server):
+    body = ["await ctx.chat('hello')", "if case['id'] == 'b': __import__('os')._exit(9)"]
+    record("'abc'", body, "--concurrency", "1")
+    page = report()
+    assert "3 cases, 2 not run" in page.inner_text(".run")
+    assert case_ids(page) == ["b", "a"]
+    open_case(page, "b")
+    assert texts(page, ".text.answer") == ["HELLO"]
+
+
+def test_too_many_columns_are_merged_by_name(record, report):
+    record("['a']", ["for n in range(100): ctx.verdict('odd', expected=1, actual=n % 2, n=n)"])
+    page = report()
+    assert "100 columns are merged by name" in page.inner_text("#left-out")
+    assert texts(page, ".cell") == ["✗50/100"]
+
+
+def test_cases_and_verdicts_that_only_one_run_has(record, report):
+    record("'ab'", ["for name in ('kept', 'old'): ctx.verdict(name, expected=1, actual=1)"])
+    record("'bc'", ["for name in ('kept', 'new'): ctx.verdict(name, expected=1, actual=1)"])
+    page = report("latest~1", "latest")
+    assert [len(texts(page, f"{row('b')} .cell.{change}")) for change in ("added", "removed")] == [1, 1]
+    assert "case removed" in page.inner_text(row("a"))
+    open_case(page, "c")
+    assert page.locator(".event.absent").count() == 3
+
+
+def test_markup_and_controls_stay_text_wherever_a_suite_puts_them(record, report):
+    text = MARKUP + "\u202e\x00"
+    body = [
+        f"with ctx.step({text!r}): ctx.verdict({text!r}, expected='', actual={text!r} + '\\ud800', message={text!r},",
+        f"    **{{{text!r}: {text!r}}})",
+        f"ctx.score({text!r}, float('nan'))",
+    ]
+    summary = {MARKUP: "SELECT case_id, actual FROM verdicts", "Faulty": "SELECT nothing"}
+    record([text], body, "--name", MARKUP, summary=repr(summary))
+    page = report()
+    page.click(".cell")
+    page.wait_for_selector(".target")
+    shown = MARKUP + "\\u202e\\x00"
+    assert page.inner_text("#case-id") == page.inner_text(".step") == shown
+    assert page.inner_text(".run h2") == page.inner_text("#summary h3") == MARKUP
+    assert "This table is left out" in page.inner_text("#summary")
+    assert page.locator("img, b").count() == 0
+    page.keyboard.press("Escape")
+    page.wait_for_url(lambda url: "#" not in url)
+    page.click("#summary a")
+    page.wait_for_selector("dialog[open]")
