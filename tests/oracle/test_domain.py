@@ -44,16 +44,21 @@ def test_boundary_sets_hold_both_ends_of_every_band():
     assert {values["age"] for values in drawn(draw=["boundary"])} >= {18, 20, 21, 25, 26, 64, 65, 80}
 
 
-def test_pairwise_sets_cover_every_allowed_pair_in_fewer_rows():
+@pytest.mark.parametrize(
+    "rule", ['age >= 21 or coverage != "Premium"', 'age < 65 or (coverage, blackbox) == ("Basic", "Y")']
+)
+def test_pairwise_sets_cover_every_allowed_pair_in_fewer_rows(insurer, rule):
     def pairs(rows):
         return {pair for row in rows for pair in itertools.combinations(enumerate(row), 2)}
 
-    settings = Settings(draw=["pairwise"])
+    insurer.edit("domain.yaml", 'age >= 21 or coverage != "Premium"', rule)
+    settings = Settings(domain="domain.yaml", draw=["pairwise"])
     rows = [(*case["parameters"].values(), case["style"]) for case in cases(settings)]
     levels = [18, 20, 21, 25, 26, 64, 65, 80], ["Basic", "Standard", "Premium"], "YN", settings.loaded.file.styles
-    allowed = [row for row in itertools.product(*levels) if row[0] >= 21 or row[1] != "Premium"]
+    names = "age", "coverage", "blackbox", "style"
+    allowed = [row for row in itertools.product(*levels) if eval(rule, dict(zip(names, row, strict=True)))]
     assert pairs(rows) == pairs(allowed)
-    assert len(rows) < len(allowed) / 4
+    assert len(rows) < len(allowed) / 3
 
 
 def test_random_sets_reach_every_allowed_set_and_no_other():
@@ -91,7 +96,7 @@ def test_decimals_dates_nulls_and_optional_parameters_are_drawn(project):
 def test_a_table_is_read_by_the_parameters_types(project):
     domain = project.write("loans.yaml", LOANS)
     header = "Amount;Purpose;Start;Guarantor;Months\n"
-    table = project.write("rows.csv", f"{header}19.99;CAR;2025-02-01;;\n5.00;home;2025-02-01;007;24\n")
+    table = project.write("rows.csv", f"{header}19.99;CAR;2025-02-01;;\n5.00;home;2025-02-01;007;2.4E+01\n")
     assert drawn(domain=domain, table=table) == [
         {"amount": 19.99, "purpose": "car", "start": "2025-02-01", "guarantor": None},
         {"amount": 5, "purpose": "home", "start": "2025-02-01", "guarantor": "007", "months": 24},

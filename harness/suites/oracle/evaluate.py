@@ -82,7 +82,7 @@ async def evaluate(ctx: Context, case: dict[str, Any]) -> None:
 
     value, fault, message = domain.read_final(answer.final_value), None, None
     if not (read_right and equal(truth, value, settings.tolerance)):
-        own = await _truth_for_own_arguments(ctx, answer)
+        own = await _truth_for(ctx, cells.expected if read_right else answer.arguments)
         value = own.value if settings.system == "tool" else value
         fault, message = _fault(read_right, truth, value, own, settings.tolerance)
     passed = equal(truth, value, settings.tolerance)
@@ -99,12 +99,12 @@ async def _ask_system(ctx: Context, utterance: str) -> Answer:
         return await _MODELS[settings.system](ctx, settings.loaded, utterance)
 
 
-async def _truth_for_own_arguments(ctx: Context, answer: Answer) -> Truth:
+async def _truth_for(ctx: Context, arguments: dict[str, Any]) -> Truth:
     settings: Settings = ctx.settings
     if not settings.ask_oracle:
         return Truth("refused", reason="ask_oracle is off")
     try:
-        parameters = settings.loaded.to_parameters(answer.arguments)
+        parameters = settings.loaded.to_parameters(arguments)
     except ValueError as error:
         return Truth("refused", reason=str(error))
     with ctx.step("oracle"):

@@ -12,6 +12,7 @@ from harness import Context, InputError, Suite
 from harness.suites.oracle import drawing, summaries
 from harness.suites.oracle.golden import duplicate_keys, record_line, trace_id
 from harness.suites.oracle.grading import ArgumentCells, log_bands
+from harness.suites.oracle.pairwise import Covering, possible_pairs
 from harness.suites.oracle.settings import DomainSettings
 from harness.suites.oracle.table import read_table
 from harness.suites.oracle.utterance import write_utterance
@@ -42,7 +43,7 @@ class Settings(DomainSettings):
 
     @cached_property
     def _pairwise(self) -> list[drawing.Styled]:
-        return list(drawing.pairwise_sets(self.loaded, self._used_styles, self.draw_seed))
+        return Covering(self.loaded, self._used_styles, self.draw_seed).sets()
 
     def sets(self) -> Iterator[drawing.Styled]:
         domain, styles = self.loaded, self._used_styles
@@ -58,11 +59,10 @@ class Settings(DomainSettings):
                     yield values, style or styles[drawing.drawn(to_json(values)) % len(styles)]
         if "boundary" in methods:
             yield from drawing.boundary_sets(domain, styles, self.draw_seed)
-        # Random sets come first, since they show quickly that constraints leave nothing to cover.
-        if "random" in methods:
-            yield from drawing.random_sets(domain, styles, self.draw_seed, self.count)
         if "pairwise" in methods:
             yield from self._pairwise
+        if "random" in methods:
+            yield from drawing.random_sets(domain, styles, self.draw_seed, self.count)
 
 
 def cases(settings: Settings) -> Iterator[dict[str, Any]]:
@@ -82,7 +82,7 @@ async def set_up(ctx: Context) -> None:
     for one in drawable:
         ctx.score("possible values", sum(len(band.positions) for band in one.bands), of=one.argument)
     for first, second in itertools.combinations(drawable, 2):
-        pairs = drawing.possible_pairs(settings.loaded, first, second)
+        pairs = possible_pairs(settings.loaded, first, second)
         ctx.score("possible pairs of bands", pairs, of=f"{first.argument} x {second.argument}")
 
 

@@ -43,9 +43,12 @@ class Parameter:
         listed = {"enum": [new for _, new in self._renamed], "description": self.description}
         # Without bounds, since a constrained decoder would turn a stated 17 into the minimum of 18.
         self.argument_schema = listed if renamed else _without(self.schema, _BOUNDS + _HINTS)
-        for value in (edge for band in self.bands for edge in band.edges() if self.is_plain):
+        for value in self.edges() if self.is_plain else ():
             if value is not MISSING and (problems := schema_problems(self.schema, value)):
                 raise ValueError(problems[0].removeprefix("$: "))
+
+    def edges(self) -> list[Any]:
+        return [edge for band in self.bands for edge in band.edges()]
 
     def to_argument(self, value: Any) -> Any:
         return next((new for old, new in self._renamed if equal(old, value)), value)

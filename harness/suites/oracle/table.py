@@ -3,22 +3,25 @@
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, Union
+from typing import Annotated, Any, Literal, Union
 
-from pydantic import BaseModel, ConfigDict, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, create_model
 
 from harness import InputError, read_models
 from harness.suites.oracle.bands import Schema, listed_values
 from harness.suites.oracle.domain import Domain, Values
-from harness.suites.oracle.values import without_decimals
+from harness.suites.oracle.values import as_amount, without_decimals
 
 STYLE = "style"
 
-_TYPES = {"integer": int, "number": float, "string": str, "boolean": bool, "null": None, "object": dict[str, Any]}
+# A spreadsheet may save a whole number as 1.5E+06.
+_WHOLE = Annotated[int, BeforeValidator(as_amount)]
+_TYPES = {"integer": _WHOLE, "number": float, "string": str, "boolean": bool, "null": None, "object": dict[str, Any]}
 
 
 def read_table(path: Path, domain: Domain) -> Iterator[tuple[Values, str | None]]:
     """Each row's parameters, and its style if it names one."""
+    place = None
     for row, place in read_models(path, _row_model(domain), key=None):
         cells = {name: vars(row)[name] for name in row.model_fields_set}
         # An empty cell leaves out an optional parameter, and is null for one that is required.
@@ -27,6 +30,8 @@ def read_table(path: Path, domain: Domain) -> Iterator[tuple[Values, str | None]
         if problem := domain.problem_with(values):
             raise InputError(f"{place}: {problem}.")
         yield values, cells.get(STYLE)
+    if place is None:
+        raise InputError(f"{path.name}: the table has no rows.")
 
 
 def _row_model(domain: Domain) -> type[BaseModel]:
