@@ -7,12 +7,11 @@ them, and they hand their calls over.
 import asyncio
 import contextvars
 import functools
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import TypeVar
-
-import sniffio
 
 from harness.effects import place
 
@@ -29,7 +28,8 @@ def shared_loop() -> asyncio.AbstractEventLoop:
 
 def is_async() -> bool:
     """Whether the calling code can await."""
-    return asyncio._get_running_loop() is not None or sniffio.thread_local.name == "trio"
+    sniffio = sys.modules.get("sniffio")
+    return asyncio._get_running_loop() is not None or bool(sniffio and sniffio.thread_local.name == "trio")
 
 
 def block_on(work: Work[T]) -> T:
@@ -61,8 +61,9 @@ def _submit(work: Work[T], loop: asyncio.AbstractEventLoop) -> Future[T]:
 
     async def carry_on() -> T:
         place.branch.set(branch)
-        # Under anyio the asker may have named trio here, which would mislead httpx.
-        sniffio.current_async_library_cvar.set(None)
+        if sniffio := sys.modules.get("sniffio"):
+            # Under anyio the asker may have named trio here, which would mislead libraries on this loop.
+            sniffio.current_async_library_cvar.set(None)
         return await work()
 
     context = contextvars.copy_context()

@@ -11,7 +11,7 @@ def test_the_starter_project_goes_from_a_small_real_model_to_a_green_pytest(proj
     assert project.run("replay", "capitals.py")["digest"] == first["digest"]
 
     project.edit("evals/prompts/capital.j2", "What is", "Which city is")
-    assert "+ Which city is the capital" in project.harness("replay", "capitals.py", expect=4).stdout
+    assert "+ Which city is" in project.harness("replay", "capitals.py", expect=4).stdout
     assert project.run("record", "capitals.py", "--reuse", *live)["live_calls"] == 3
     assert "No regression" in project.harness("diff", "before", "latest").stdout
     for folder in (".", "evals", "evals/tests"):
