@@ -42,6 +42,7 @@ CREATE TABLE bodies (
     text VARCHAR NOT NULL USING COMPRESSION zstd
 );
 
+-- One row: the log's format, and which views it holds.
 CREATE TABLE log_format (
     format INTEGER NOT NULL,
     views VARCHAR NOT NULL  -- a hash of the SQL that made the views

@@ -1,9 +1,5 @@
 -- One view for each kind of event. Files in this folder are installed in order of their names.
 
--- Each body by its hash. Grouping tells DuckDB that a hash is unique, so it can often skip a join that reads no body.
-CREATE OR REPLACE VIEW body_texts AS
-SELECT hash, any_value(text) AS text FROM bodies GROUP BY hash;
-
 -- Each finished case, once for each repeat.
 CREATE OR REPLACE VIEW cases AS
 SELECT run_id, case_id, repeat, status, message, outcome_hash AS digest, duration_ms, logged_at AS finished_at
@@ -16,8 +12,8 @@ SELECT
     status_code, attempt AS attempts, duration_ms, prompt_tokens, completion_tokens,
     request_hash, response_hash, outcome_hash, requests.text AS request, responses.text AS response, logged_at
 FROM events
-LEFT JOIN body_texts AS requests ON requests.hash = request_hash
-LEFT JOIN body_texts AS responses ON responses.hash = response_hash
+LEFT JOIN bodies AS requests ON requests.hash = request_hash
+LEFT JOIN bodies AS responses ON responses.hash = response_hash
 WHERE type = 'CallFinished';
 
 -- Each call that ended with no answer.
@@ -25,7 +21,7 @@ CREATE OR REPLACE VIEW failed_calls AS
 SELECT
     run_id, case_id, repeat, step, position, kind, name AS service, prompt, status, message,
     request_hash, text AS request, logged_at
-FROM events LEFT JOIN body_texts ON hash = request_hash
+FROM events LEFT JOIN bodies ON hash = request_hash
 WHERE type = 'CallFailed';
 
 -- Each try of a live call, answered or not.
@@ -53,7 +49,7 @@ FROM events WHERE type = 'ScoreRecorded';
 -- Each artifact, with its content.
 CREATE OR REPLACE VIEW artifacts AS
 SELECT run_id, case_id, repeat, step, position, name, dimensions, content_hash, text AS content
-FROM events LEFT JOIN body_texts ON hash = content_hash
+FROM events LEFT JOIN bodies ON hash = content_hash
 WHERE type = 'ArtifactProduced';
 
 -- What each endpoint, tool, function and prompt template of a run was.

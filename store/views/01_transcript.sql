@@ -6,7 +6,7 @@ SELECT
     message, expected, actual, decided_by, value, dimensions,
     requests.text AS request, responses.text AS response, contents.text AS content
 FROM events
-LEFT JOIN body_texts AS requests ON requests.hash = request_hash AND type <> 'AttemptFailed'
-LEFT JOIN body_texts AS responses ON responses.hash = response_hash
-LEFT JOIN body_texts AS contents ON contents.hash = content_hash
+LEFT JOIN bodies AS requests ON requests.hash = if(type = 'AttemptFailed', NULL, request_hash)
+LEFT JOIN bodies AS responses ON responses.hash = response_hash
+LEFT JOIN bodies AS contents ON contents.hash = content_hash
 WHERE case_id <> '';
