@@ -12,12 +12,14 @@ from harness.render.rows import csv_text, json_text
 TABLE_ENDINGS = ".parquet, .csv or .jsonl"
 
 _EVENTS = """
-    SELECT events.*, requests.text AS request, responses.text AS response, contents.text AS content
-    FROM events
-    LEFT JOIN body_texts AS requests ON requests.hash = request_hash
-    LEFT JOIN body_texts AS responses ON responses.hash = response_hash
-    LEFT JOIN body_texts AS contents ON contents.hash = content_hash
-    WHERE run_id = getvariable('run') ORDER BY seq
+    WITH own AS (FROM events WHERE run_id = getvariable('run')),
+    texts AS (FROM bodies_of((SELECT flatten(list([request_hash, response_hash, content_hash])) FROM own)))
+    SELECT own.*, requests.text AS request, responses.text AS response, contents.text AS content
+    FROM own
+    LEFT JOIN texts AS requests ON requests.hash = request_hash
+    LEFT JOIN texts AS responses ON responses.hash = response_hash
+    LEFT JOIN texts AS contents ON contents.hash = content_hash
+    ORDER BY seq
 """
 
 

@@ -1,17 +1,17 @@
-"""A matrix as rows to print: symbols under a compact header for people, plain words for programs."""
+"""A matrix as rows to print: symbols for people, plain words for programs."""
 
-import re
 from collections.abc import Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 from harness.analysis.matrix import Cell, Key, Matrix
+from harness.errors import HarnessError
 from harness.log.reading import Rows
-from harness.render.rows import SYMBOLS, render_rows
-from harness.render.text import on_one_line, shortened
+from harness.render.rows import SYMBOLS
+from harness.render.text import shortened
 
 _DETAIL_WIDTH = 36
 _NAME_WIDTH = 40
+_MOST_CELLS = 5_000_000
 
 
 class Column(NamedTuple):
@@ -60,6 +60,13 @@ class Grid(NamedTuple):
             columns=[column for column in self.columns if column.key in chosen],
         )
 
+    def check_size(self) -> None:
+        if len(self.rows) * len(self.columns) > _MOST_CELLS:
+            raise HarnessError(
+                f"{len(self.rows):,} rows by {len(self.columns):,} columns is over the limit of {_MOST_CELLS:,} cells. "
+                "Choose fewer columns, as with --columns name, or export the verdicts."
+            )
+
     def statuses(self) -> list[str]:
         seen = {cell.status for row in self.rows for cell in self._cells(row) if cell}
         return [status for status in SYMBOLS if status in seen]
@@ -81,28 +88,6 @@ class Grid(NamedTuple):
         header = [*self.down, *(column.title for column in self.columns), *["expected", "actual"] * detailed]
         footer = ("all", *[""] * (len(self.down) - 1), *totals, *["", ""] * detailed)
         return Rows(header, [*body, footer])
-
-    def for_terminal(self, width: int) -> str:
-        """Where the titles do not fit on one line, they climb like stairs, each with a line down to its column."""
-        rows = self.in_symbols()
-        first = len(self.down)
-        widths = [max(map(len, cells)) for cells in zip(rows.columns, *rows.rows, strict=True)]
-        if len(self.columns) < 2 or sum(widths) + 2 * len(widths) <= width:
-            return render_rows(rows, "table")
-        *body, totals = rows.rows
-        stems = [column.letter or "│" for column in self.columns]
-        table = render_rows(Rows([*rows.columns[:first], *stems], body), "table")
-        starts = [dashes.start() for dashes in re.finditer("─+", table.split("\n", 2)[1])][first:]
-        placed = zip(self.columns, starts, totals[first:], strict=True)
-        steps, stem = [], ""
-        for _, side_by_side in groupby(placed, key=lambda entry: entry[0].key):
-            group = list(side_by_side)
-            column, start, _ = group[0]
-            passed = ", ".join(f"{each.letter} {total}".strip() for each, _, total in group if total)
-            stem = stem.ljust(start)
-            steps.append(f"{stem}┌ {on_one_line(column.name)}{f'  ({passed})' * bool(passed)}")
-            stem += "│"
-        return "\n".join([*steps, table])
 
     def _cells(self, row: Key) -> list[Cell | None]:
         return [self.matrix.cells.get((column.run_id, row, column.key)) for column in self.columns]

@@ -30,11 +30,13 @@ class Matrix(NamedTuple):
     rows: list[Key]
     """In natural order: c2 before c10."""
     columns: list[Key]
-    """In the order in which cases come to them."""
+    """Grouped by level, in the order in which cases come to each value."""
     cells: dict[tuple[str, Key, Key], Cell]
     """By run, row and column."""
     totals: dict[tuple[str, Key], Cell]
     """By run and column."""
+    levels: dict[Key, dict[str, str]]
+    """Each column's value on each axis, where `verdict` is spelt out as its name, under "", and its dimensions."""
 
 
 def read_matrix(
@@ -48,16 +50,30 @@ def read_matrix(
     cells = {(run_id, tuple(row), tuple(column)): Cell(*cell) for run_id, row, column, *cell in found.rows}
     summed = log.select(
         """
-        SELECT run_id, column_key, status, passed, applicable, undecided FROM matrix(?, []::VARCHAR[], ?)
-        ORDER BY list_contains(column_key, '(case)'), min(place) OVER (PARTITION BY column_key), column_key
+        SELECT run_id, column_key, name, dimensions, status, passed, applicable, undecided
+        FROM matrix(?, []::VARCHAR[], ?) ORDER BY list_contains(column_key, '(case)'), place, column_key
         """,
         [list(run_ids), list(across)],
     )
-    totals = {(run_id, tuple(column)): Cell(*cell) for run_id, column, *cell in summed.rows}
-    rows = sorted(
-        {row for _, row, _ in cells}, key=lambda row: ("(case)" in row, [natural(value or "") for value in row])
-    )
-    return Matrix(rows, list(dict.fromkeys(column for _, column in totals)), cells, totals)
+    totals = {(run_id, tuple(column)): Cell(*cell) for run_id, column, _, _, *cell in summed.rows}
+    levels = {tuple(key): _levels(across, key, name, dimensions) for _, key, name, dimensions, *_ in summed.rows}
+    first_seen: dict[tuple[str, str], int] = {}
+    for column in levels.values():
+        for level in column.items():
+            first_seen.setdefault(level, len(first_seen))
+    columns = sorted(levels, key=lambda key: [first_seen[level] for level in levels[key].items()])
+    rows = sorted({row for _, row, _ in cells}, key=lambda row: ("(case)" in row, [natural(v or "") for v in row]))
+    return Matrix(rows, columns, cells, totals, levels)
+
+
+def _levels(axes: Sequence[str], key: Key, name: str, dimensions: dict[str, str] | None) -> dict[str, str]:
+    levels: dict[str, str] = {}
+    for axis, value in zip(axes, key, strict=True):
+        if axis == "verdict":
+            levels |= {"": name, **(dimensions or {})}
+        elif value is not None:
+            levels[axis] = value
+    return levels
 
 
 def natural(text: str) -> tuple[str, str]:

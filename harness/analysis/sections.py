@@ -15,6 +15,7 @@ from harness.render.text import shortened
 
 _EXAMPLES = 3
 _VALUE_WIDTH = 32
+_AT_A_CALL = ("request", "drift", "shared", "calls")
 
 
 class Section(NamedTuple):
@@ -63,13 +64,13 @@ class Sections:
         self._causes_found = rows
         columns = ["cause", "cases", "regressed", "fixed"]
         yield Section("Causes", Rows(columns, [tuple(row[name] for name in columns) for row in rows]), note=note)
-        examples = {row["cause"]: row["example"] for row in rows if row["category"] in ("request", "drift", "shared")}
+        examples = {row["cause"]: row["example"] for row in rows if row["category"] in _AT_A_CALL}
         examples = dict(list(examples.items())[: self._limit and _EXAMPLES])
         bodies = texts(self._log, (body for example in examples.values() for body in parted_bodies(example)))
         for cause, example in examples.items():
-            if patch := parting_lines(example, bodies):
+            if example["kind"]:
                 step = f", step {example['step']}" if example["step"] else ""
-                yield Section(f"{cause}, as in case {_case(example)}{step}", patch=patch)
+                yield Section(f"Case {_case(example)}{step}: {cause}", patch=parting_lines(example, bodies))
 
     def _verdicts(self) -> Iterator[Section]:
         listed = "value_changed OR change NOT IN ('unchanged', 'still_failing')"
@@ -111,7 +112,7 @@ class Sections:
         in_a, in_b = (self._log.info(run).recipe.summary for run in (self._a, self._b))
         for title, sql in (in_a | in_b).items():
             if compares_runs(sql):
-                yield self._summary(title, sql, run=self._b, baseline=self._a)
+                yield summary_section(self._log, title, sql, self._limit, run=self._b, baseline=self._a)
         own = [
             (f"{title} ({letter})", tables[title], run)
             for title in in_a | in_b
@@ -119,19 +120,9 @@ class Sections:
             if title in tables and not compares_runs(tables[title])
         ]
         if self._limit is None:
-            yield from (self._summary(title, sql, run=run) for title, sql, run in own)
+            yield from (summary_section(self._log, title, sql, None, run=run) for title, sql, run in own)
         elif own:
             yield Section("", note="--all adds each run's own summary tables.")
-
-    def _summary(self, title: str, sql: str, **runs: str) -> Section:
-        try:
-            rows = self._log.query(sql, **runs)
-        except HarnessError as error:
-            # One suite's faulty table must not cost the diff its verdict.
-            return Section(title, note=f"This table is left out. {error}")
-        # A suite's comparison is often the point of its diff.
-        kept = rows.rows[: self._limit and 3 * self._limit]
-        return Section(title, rows._replace(rows=kept), note=_left_out(len(rows.rows) - len(kept)))
 
     def _costs(self) -> Iterator[Section]:
         found = table(self._log, self._a, self._b, "costs").rows
@@ -140,6 +131,17 @@ class Sections:
             for run_id, shared, *figures in found
         ]
         yield Section("Cost", Rows(["run", "calls", "live", "prompt tokens", "reply tokens", "live seconds"], shown))
+
+
+def summary_section(log: Log, title: str, sql: str, limit: int | None, **runs: str) -> Section:
+    try:
+        rows = log.query(sql, **runs)
+    except HarnessError as error:
+        # One suite's faulty table must not cost the diff its verdict.
+        return Section(title, note=f"This table is left out. {error}")
+    # A suite's comparison is often the point of its diff.
+    kept = rows.rows[: limit and 3 * limit]
+    return Section(title, rows._replace(rows=kept), note=_left_out(len(rows.rows) - len(kept)))
 
 
 def compares_runs(summary_sql: str) -> bool:

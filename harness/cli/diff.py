@@ -44,7 +44,7 @@ def print_diff(log: Log, a: str, b: str, format: str, *, everything: bool = Fals
     with comparing(log, a, b):
         outcome = tally(log, a, b)
         runs = lettered_headings(log, {"A": a, "B": b})
-        findings = scope_lines(outcome)
+        findings = ["A and B are the same run."] * (a == b) + scope_lines(outcome)
         if part or format not in FOR_PEOPLE:
             for line in (*runs, counts_line(outcome), *findings):
                 say(line, format)

@@ -1,10 +1,13 @@
+import shlex
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from string import ascii_uppercase
 
 import click
 
 from harness.analysis.grid import Grid
+from harness.analysis.layout import lay_out
 from harness.analysis.matrix import AXES, read_matrix
 from harness.analysis.wording import counted, rate_text
 from harness.cassette.sources import open_runs
@@ -44,20 +47,23 @@ def matrix(
     """Show the verdicts of a run, by default the latest, as a matrix. Several runs stand side by side."""
     if len(runs) > len(ascii_uppercase):
         raise click.UsageError(f"At most {len(ascii_uppercase)} runs fit side by side.")
-    with open_runs(store, runs or ["latest"]) as (log, run_ids), log.narrowed(run_ids):
+    runs = runs or ("latest",)
+    with open_runs(store, runs) as (log, run_ids), log.narrowed(run_ids):
         lettered = dict(zip(ascii_uppercase, run_ids, strict=False))
         whole = Grid.of(read_matrix(log, run_ids, down, across), lettered, down, across)
         for heading in lettered_headings(log, lettered) if len(runs) > 1 else [run_heading(log, run_ids[0])]:
             say(heading, format)
+        shown = whole if everything or format not in FOR_PEOPLE else whole.cut(_ROWS, _COLUMNS)
+        shown.check_size()
         if format not in FOR_PEOPLE:
-            print_rows(whole.in_words(), format)
-            return
-        if not whole.rows:
+            print_rows(shown.in_words(), format)
+        elif shown.rows:
+            _print_grid(whole, shown, format)
+            for (letter, run_id), name in zip(lettered.items(), runs, strict=True):
+                for line in _rates(log, run_id, name):
+                    say(f"{letter}  {line}" if len(runs) > 1 else line, format)
+        else:
             say("No case has finished.", format)
-            return
-        _print_grid(whole, whole if everything else whole.cut(_ROWS, _COLUMNS), format)
-        for letter, run_id in lettered.items():
-            _print_rates(log, run_id, f"{letter}  " * (len(runs) > 1), format)
 
 
 def lettered_headings(log: Log, runs: dict[str, str]) -> list[str]:
@@ -66,7 +72,7 @@ def lettered_headings(log: Log, runs: dict[str, str]) -> list[str]:
 
 def _print_grid(whole: Grid, grid: Grid, format: str) -> None:
     if format == "table":
-        click.echo(f"\n{grid.for_terminal(shutil.get_terminal_size((120, 0)).columns)}\n")
+        click.echo(f"\n{lay_out(grid, shutil.get_terminal_size((120, 0)).columns)}\n")
     else:
         print_rows(grid.in_symbols(), format)
         click.echo()
@@ -78,15 +84,15 @@ def _print_grid(whole: Grid, grid: Grid, format: str) -> None:
         )
 
 
-def _print_rates(log: Log, run_id: str, prefix: str, format: str) -> None:
+def _rates(log: Log, run_id: str, name: str) -> Iterator[str]:
     for rate in log.select("FROM pass_rates([?])", [run_id]).dicts():
         interval = rate_text(rate["rate"], rate["low"], rate["high"])
-        say(f"{prefix}{rate['passed']:,} of {counted(rate['decided'], 'decided verdict')} passed: {interval}", format)
+        yield f"{rate['passed']:,} of {counted(rate['decided'], 'decided verdict')} passed: {interval}"
     if log.info(run_id).recipe.repeat == 1:
         return
     chances = log.select("FROM pass_at_k(?)", [run_id]).dicts()
     [(flaky,)] = log.select("SELECT count(*) FILTER (flaky) FROM stability(?)", [run_id]).rows
     figures = [f"pass@1 {row['pass_at_k']:.1%}" for row in chances[:1]]
     figures += ["pass@{k} {pass_at_k:.1%}, pass^{k} {pass_hat_k:.1%}".format(**row) for row in chances[1:][-1:]]
-    listing = f" (`harness sql --query flaky --run {run_id}` lists them)" * bool(flaky)
-    say(f"{prefix}{', '.join(figures)}; {counted(flaky, 'flaky verdict')}{listing}", format)
+    listing = f" (`harness sql --query flaky --run {shlex.quote(name)}` lists them)" * bool(flaky)
+    yield f"{', '.join(figures) or 'No repeat was decided'}; {counted(flaky, 'flaky verdict')}{listing}"

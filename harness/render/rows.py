@@ -98,7 +98,7 @@ def _table_cell(value: object, *, cut: bool) -> str:
     return on_one_line(shortened(shown_value(value), _WIDEST_CELL) if cut else shown_value(value))
 
 
-def _width(text: str) -> int:
+def text_width(text: str) -> int:
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
@@ -114,10 +114,10 @@ def _table(rows: "Rows") -> str:
         is_last = index == len(rows.columns) - 1
         cells = [_table_cell(value, cut=not is_last) for value in (name, *values)]
         is_numeric = bool(values) and all(type(value) in (int, float, Decimal) or value is None for value in values)
-        width = max(map(_width, cells)) if not is_last else min(max(map(_width, cells)), _WIDEST_CELL)
+        width = max(map(text_width, cells)) if not is_last else min(max(map(text_width, cells)), _WIDEST_CELL)
         laid_out: list[str] = []
         for cell in (cells[0], "─" * width, *cells[1:]):
-            padding = " " * (width - _width(cell))
+            padding = " " * (width - text_width(cell))
             colour = COLOURS.get(cell.partition(" ")[0]) if len(laid_out) > 1 else None
             styled = click.style(cell, fg=colour) if colour else cell
             laid_out.append(padding + styled if is_numeric else styled + padding)

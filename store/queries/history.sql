@@ -1,10 +1,7 @@
--- Each verdict of a case, run by run; with no case, those of the first case that did not pass.
+-- Each verdict's status, run by run, for one case or for all.
 WITH past AS (
-    FROM history(getvariable('run'), coalesce(getvariable('case'), (
-        SELECT first(case_id ORDER BY status = 'passed', case_id) FROM cases
-        WHERE run_id = getvariable('run') AND NOT starts_with(case_id, 'shared:')
-    )))
-    WHERE contains(verdict, coalesce(getvariable('verdict'), ''))
+    FROM history(getvariable('run'))
+    WHERE (getvariable('case') IS NULL OR case_id = getvariable('case')) AND contains(verdict, coalesce(getvariable('verdict'), ''))
 ), followed AS (
     SELECT *, lag(is_pass(status) IGNORE NULLS) OVER (
         PARTITION BY case_id, repeat, verdict, nth ORDER BY run_number

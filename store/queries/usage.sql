@@ -5,5 +5,5 @@ SELECT
     sum(prompt_tokens)::BIGINT AS prompt_tokens, sum(completion_tokens)::BIGINT AS completion_tokens,
     quantile_cont(duration_ms, 0.5) AS p50_ms, quantile_cont(duration_ms, 0.95) AS p95_ms,
     quantile_cont(duration_ms, 0.99) AS p99_ms
-FROM calls LEFT JOIN services USING (run_id, service)
+FROM (SELECT * RENAME (name AS service) FROM events WHERE type = 'CallFinished') LEFT JOIN services USING (run_id, service)
 WHERE run_id = getvariable('run') GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4

@@ -52,11 +52,13 @@ SELECT
     if(count(*) = 1, any_value(expected), NULL) AS expected,
     if(count(*) = 1, any_value(actual), NULL) AS actual,
     if(count(*) = 1, any_value(message), NULL) AS message,
-    avg(place) AS place
+    min(place) AS place,
+    any_value(name) AS name,
+    any_value(dimensions) AS dimensions
 FROM placed GROUP BY run_id, keys;
 
--- The cells of every run of a run's suite, up to that run, oldest first by `run_number`. `case_wanted` picks one case.
-CREATE OR REPLACE MACRO history(run, case_wanted := NULL) AS TABLE
+-- The cells of every run of a run's suite, up to that run, oldest first by `run_number`.
+CREATE OR REPLACE MACRO history(run) AS TABLE
 WITH begun AS (
     SELECT run_id, logged_at AS started_at, data ->> 'label' AS label, data ->> '$.recipe.suite' AS suite,
         data ->> '$.origin.git_commit' AS git_commit
@@ -67,5 +69,4 @@ WITH begun AS (
     WHERE given.run_id = run AND earlier.started_at <= given.started_at
 )
 SELECT run_number, run_id, label, started_at, git_commit, case_id, repeat, verdict, nth, status, expected, actual
-FROM cells((SELECT list(run_id) FROM lineage)) JOIN lineage USING (run_id)
-WHERE case_wanted IS NULL OR case_id = case_wanted;
+FROM cells((SELECT list(run_id) FROM lineage)) JOIN lineage USING (run_id);

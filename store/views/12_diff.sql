@@ -152,14 +152,15 @@ FROM produced
 LEFT JOIN contents AS x ON x.hash = if(change = 'unchanged', NULL, hash_a)
 LEFT JOIN contents AS y ON y.hash = if(change = 'unchanged', NULL, hash_b);
 
--- Each score's mean in both runs and its paired difference, over the finite values that both runs have.
+-- Each score's mean in both runs and its paired difference, over the finite values that both have, if any.
 CREATE OR REPLACE MACRO diff_score_stats(a, b) AS TABLE
 WITH scored AS (
     SELECT score AS measure, case_id, value_a, value_b, change, difference AS value FROM diff_scores(a, b)
 ), means AS (
     SELECT
         measure, count(*) FILTER (change <> 'unchanged') AS changed,
-        favg(value_a) FILTER (paired) AS mean_a, favg(value_b) FILTER (paired) AS mean_b
+        coalesce(favg(value_a) FILTER (paired), avg(value_a)) AS mean_a,
+        coalesce(favg(value_b) FILTER (paired), avg(value_b)) AS mean_b
     FROM (SELECT *, isfinite(value) AND change <> 'not_comparable' AS paired FROM scored) GROUP BY measure
 ), score_moves AS (FROM scored WHERE change <> 'not_comparable')
 SELECT * RENAME (measure AS score) FROM means LEFT JOIN paired_differences('score_moves') USING (measure);

@@ -41,6 +41,8 @@ WITH partings AS (
         (SELECT string_agg(service, ', ' ORDER BY service) FROM revised WHERE starts_with(service, 'prompts/')
             AND service NOT IN (SELECT unnest(split(prompt, ', ')) FROM (
                 SELECT DISTINCT prompt FROM events WHERE run_id = b AND prompt IS NOT NULL))) AS included,
+        (SELECT ', with ' || string_agg(what, ', ' ORDER BY what) FROM diff_setup(a, b) WHERE starts_with(what, 'setting '))
+            AS with_settings,
         (SELECT min(case_id) FROM partings WHERE starts_with(case_id, 'shared:')) AS shared_work
 ), asked AS (
     SELECT hash, list_zip(TRY(json_keys(text)), [hash(part) FOR part IN TRY(json_extract(text, '$.*'))]) AS parts
@@ -66,7 +68,8 @@ WITH partings AS (
         coalesce(
             nullif(array_to_string(list_sort(list_intersect(split(prompt, ', '), revised)), ', '), ''),
             if(prompt IS NULL, 'prompt', coalesce(included, 'input to ' || prompt))
-        ) AS wording
+        ) AS wording,
+        if(kind = 'chat' AND service = 'default', 'the model', service) AS callee
     FROM diff_cases(a, b) FULL JOIN examined USING (case_id, repeat) CROSS JOIN context
     WHERE (compared AND differs) OR starts_with(case_id, 'shared:')
 )
@@ -74,7 +77,7 @@ SELECT
     case_id, repeat, category,
     CASE category
         WHEN 'cases' THEN if(status_a IS NULL, 'case added', 'case removed')
-        WHEN 'unanswered' THEN if('not_run' IN (status_a, status_b), 'case not run', 'no answer from ' || service)
+        WHEN 'unanswered' THEN if('not_run' IN (status_a, status_b), 'case not run', 'no answer from ' || callee)
         WHEN 'request' THEN coalesce(nullif(array_to_string(list_sort(list_distinct([
             CASE
                 WHEN field = 'messages' THEN wording
@@ -82,11 +85,11 @@ SELECT
                     OR starts_with(field, 'guided_') THEN 'schema'
                 ELSE field
             END FOR field IN fields
-        ])), ', '), ''), 'request to ' || service) || ' changed'
-        WHEN 'calls' THEN 'call to ' || service || ' ' || parting
+        ])), ', '), ''), 'request to ' || callee) || ' changed'
+        WHEN 'calls' THEN concat('call to ', callee, ' ', parting, with_settings)
         WHEN 'shared' THEN shared_work || ' changed'
-        WHEN 'drift' THEN if(list_contains(revised, service), 'new version of ', 'drift in ') || service
-        ELSE 'suite logic changed'
+        WHEN 'drift' THEN if(list_contains(revised, service), 'new version of ', 'drift in ') || callee
+        ELSE concat('suite logic changed', with_settings)
     END AS cause,
     step, kind, service, prompt, position_a, position_b, target_a, target_b, request_a, request_b, response_a, response_b
 FROM classed;

@@ -12,7 +12,7 @@ def test_an_edited_prompt_is_named_with_its_text_diff(quiz, project):
     [cause] = quiz.table("causes")
     assert (cause["cause"], cause["cases"], cause["regressed"]) == ("prompts/ask changed", 8, 2)
     shown = quiz.diff(expect=1).stdout
-    assert "prompts/ask changed, as in case c1, step ask" in shown
+    assert "Case c1, step ask: prompts/ask changed" in shown
     assert "  - Be kind.\n  + Be strict.\n" in shown
     assert [row["what"] for row in quiz.table("setup")] == ["prompts/ask"]
 
@@ -56,7 +56,7 @@ def test_the_first_parting_is_the_cause_and_later_ones_are_not(quiz):
     quiz.record("a")
     quiz.record("b", c4="no")
     [case] = quiz.table("cases")
-    assert (case["case_id"], case["step"], case["cause"]) == ("c4", "ask", "drift in default")
+    assert (case["case_id"], case["step"], case["cause"]) == ("c4", "ask", "drift in the model")
 
 
 def test_a_call_put_before_the_others_does_not_make_them_look_changed(quiz):
@@ -77,6 +77,16 @@ def test_a_new_engine_version_is_told_from_drift(quiz):
     assert quiz.table("setup") == [{"what": "rules version", "value_a": "1", "value_b": "2"}]
 
 
+def test_a_changed_setting_is_named_beside_what_it_did(quiz):
+    quiz.edit("import Suite", "import Suite\nimport pydantic\nclass Settings(pydantic.BaseModel): want: str = 'yes'")
+    quiz.edit("range(8)]", "range(8)], settings=Settings")
+    quiz.edit('expected="yes"', "expected=ctx.settings.want")
+    quiz.record("a")
+    quiz.record("b", "--set", "want=no")
+    assert quiz.causes() == {"suite logic changed, with setting want": 8}
+    assert quiz.table("setup") == [{"what": "setting want", "value_a": "yes", "value_b": "no"}]
+
+
 def test_shared_work_is_a_cause_and_a_cost_but_no_test_case(quiz):
     quiz.add(
         "async def index(ctx): return (await ctx.chat('index c99/0')).text",
@@ -85,5 +95,5 @@ def test_shared_work_is_a_cause_and_a_cost_but_no_test_case(quiz):
     quiz.record("a")
     quiz.record("b", c99="no")
     assert {case for case, _ in quiz.changes(expect=1)} == {f"c{n}" for n in range(8)}
-    assert quiz.causes() == {"shared:index changed": 8, "drift in default": 1}
+    assert quiz.causes() == {"shared:index changed": 8, "drift in the model": 1}
     assert [(row["shared"], row["calls"]) for row in quiz.table("costs")] == [(False, 8)] * 2 + [(True, 1)] * 2

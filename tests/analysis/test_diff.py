@@ -43,7 +43,7 @@ def test_an_outage_is_neither_a_regression_nor_a_pass(quiz, blocked):
     for name in "ab":
         quiz.record(name, **({"c7": DOWN} if name == blocked else {}))
     assert quiz.changes(expect=3) == {("c7", "agrees"): "not_comparable"}
-    assert quiz.causes() == {"no answer from default": 1}
+    assert quiz.causes() == {"no answer from the model": 1}
     assert quiz.table("stats")[0]["pairs"] == 7
 
 
@@ -149,7 +149,7 @@ def test_changed_scores_and_artifacts_show(quiz):
 def test_a_suites_comparison_shows_at_once_and_its_summaries_with_all(quiz):
     summary = {
         "Noes": "SELECT count(*) AS noes FROM verdicts WHERE run_id = getvariable('run') AND actual = 'no'",
-        "Hurt": "SELECT case_id FROM diff_verdicts(getvariable('baseline'), getvariable('run')) WHERE change = 'regressed'",
+        "Hurt": "SELECT case_id FROM diff_causes(getvariable('baseline'), getvariable('run'))",
     }
     quiz.edit("range(8)]", f"range(8)], summary={summary!r}")
     quiz.record("a")
@@ -184,7 +184,7 @@ def test_python_and_any_duckdb_client_get_the_commands_figures(quiz, project):
     a, b = quiz.record("a"), quiz.record("b", c2="no")
     result = harness.diff("a", project.folder / "b.json")
     assert (result.status, result.exit_code, result.counts["unchanged"]) == ("failed", 1, 7)
-    assert [(row["case_id"], row["cause"]) for row in result.regressions] == [("c2", "drift in default")]
+    assert [(row["case_id"], row["cause"]) for row in result.regressions] == [("c2", "drift in the model")]
     assert result.stats == quiz.table("stats")[0]
     assert harness.query("SELECT count(*) AS runs FROM runs") == [{"runs": 2}]
     with duckdb.connect("store/events.duckdb", read_only=True) as client:

@@ -43,15 +43,19 @@ def test_any_dimension_is_an_axis_and_runs_stand_side_by_side(engines, project):
     assert "no dimension 'motor'. Choose from" in project.harness("matrix", "--rows", "motor", expect=2).stderr
 
 
-def test_long_titles_climb_above_their_columns(quiz, project, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
-    quiz.add("for n in range(11): ctx.verdict('a long scenario name', expected=True, actual=n != 1, number=n)")
+@pytest.mark.parametrize(("width", "label"), [(100, "두번째"), (52, "┌ a long name kind=두번째 number=0  (0/8)")])
+def test_long_titles_stand_above_their_columns_within_the_terminal(quiz, project, monkeypatch, width, label):
+    monkeypatch.setenv("COLUMNS", str(width))
+    quiz.add(
+        "for kind in ('first', '두번째'):",
+        "    for n in range(8 if kind == 'first' else 7):",
+        "        ctx.verdict('a long name', expected=True, actual=(kind, n) != ('두번째', 0), kind=kind, number=n)",
+    )
     quiz.record("a")
     lines = project.harness("matrix").stdout.splitlines()
-    title = next(line for line in lines if "number=1 " in line)
-    assert title.endswith("(0/8)")
-    assert title.index("┌") == next(line for line in lines if line.startswith("c0")).index("✗")
-    assert max(map(len, lines[2:])) <= 80
+    row = next(line for line in lines if line.startswith("c0"))
+    assert next(line for line in lines if label in line).index(label) == row.index("✗")
+    assert len(row) <= width
 
 
 def test_a_long_matrix_keeps_the_failures_and_says_what_it_leaves_out(quiz, project):

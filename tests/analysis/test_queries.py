@@ -88,9 +88,9 @@ def test_a_query_is_written_as_parquet_csv_or_jsonl(quiz, project):
     query = "SELECT actual, 'nan'::DOUBLE AS odd FROM verdicts WHERE case_id = 'c0'"
     for ending in ("parquet", "csv", "JSONL"):
         project.harness("sql", query, "-o", f"out/it's.{ending}")
-    assert duckdb.execute("SELECT actual FROM read_parquet(?)", ["out/it's.parquet"]).fetchone() == (
-        '=1+1, "안녕"\n둘',
-    )
+    assert duckdb.execute("SELECT actual FROM read_parquet(?)", ["out/it's.parquet"]).fetchall() == [
+        ('=1+1, "안녕"\n둘',)
+    ]
     assert list(csv.reader(project.read("out/it's.csv").splitlines(True)))[1][0] == '\'=1+1, "안녕"\n둘'
     assert json.loads(project.read("out/it's.JSONL")) == {"actual": '=1+1, "안녕"\n둘', "odd": None}
 

@@ -1,0 +1,59 @@
+"""Rewrites the listings in docs/sql.md from the SQL in store/: python tools/sql_reference.py"""
+
+import re
+from pathlib import Path
+
+import duckdb
+
+from harness.analysis.queries import named_queries
+from harness.log import database
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs" / "sql.md"
+
+DEFINITION = re.compile(
+    r"((?:^--.*\n)*)^CREATE (?:OR REPLACE )?(TABLE|VIEW|MACRO) (\w+)(?:\((.*?)\) AS( TABLE)?)?", re.MULTILINE
+)
+# What to give a table macro so that DuckDB tells its columns. Any other parameter gets NULL.
+SAMPLE = "'sample'"
+ARGUMENTS = {"samples": SAMPLE, "outcomes": SAMPLE, "differences": SAMPLE}
+ARGUMENTS |= {"run_ids": "['']", "hashes": "['']", "cutoffs": "[1]"}
+
+
+def columns(connection: duckdb.DuckDBPyConnection, name: str, parameters: str | None) -> str:
+    if parameters is not None:
+        required = [parameter for parameter in parameters.split(", ") if re.fullmatch(r"\w+", parameter)]
+        name += f"({', '.join(ARGUMENTS.get(parameter, 'NULL::VARCHAR') for parameter in required)})"
+    return ", ".join(f"`{row[0]}`" for row in connection.execute(f"DESCRIBE FROM {name}").fetchall())
+
+
+def reference() -> str:
+    lines = []
+    with database.in_memory() as connection:
+        connection.execute("CREATE TABLE sample (measure VARCHAR, case_id VARCHAR, value DOUBLE)")
+        for file in [ROOT / "store" / "tables.sql", *sorted((ROOT / "store" / "views").glob("*.sql"))]:
+            lines += [f"### {file.relative_to(ROOT).as_posix()}", "", "| Name | Gives | Columns |", "|---|---|---|"]
+            for found in DEFINITION.finditer(file.read_text(encoding="utf-8")):
+                comment, kind, name, parameters, is_table = found.groups()
+                described = " ".join(line.removeprefix("--").strip() for line in comment.splitlines())
+                listed = columns(connection, name, parameters) if kind != "MACRO" or is_table else "(a value)"
+                signature = name if parameters is None else f"{name}({parameters})"
+                lines.append(f"| `{signature}` | {described.replace('|', '&#124;')} | {listed} |")
+            lines.append("")
+    return "\n".join(lines)
+
+
+def queries() -> str:
+    rows = (f"| `{query.name}` | {query.description} |\n" for query in named_queries())
+    return "".join(["| Name | Gives |\n|---|---|\n", *rows])
+
+
+def refreshed(page: str) -> str:
+    for listing in (queries, reference):
+        start, end = f"<!-- {listing.__name__} -->\n", f"<!-- end of {listing.__name__} -->"
+        page = f"{page[: page.index(start)]}{start}\n{listing()}\n{page[page.index(end) :]}"
+    return page
+
+
+if __name__ == "__main__":
+    PAGE.write_text(refreshed(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
