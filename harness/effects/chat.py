@@ -11,8 +11,9 @@ from harness.effects.endpoint import Endpoint
 from harness.effects.reply import Reply, Schema, read_reply
 from harness.encoding import dumps
 from harness.errors import InvalidReply
+from harness.events import Facts
 from harness.live.attempts import Attempts
-from harness.live.dialects import DIALECTS
+from harness.live.dialects import DIALECTS, Dialect
 from harness.prompts import Prompt
 
 CHAT = "POST /v1/chat/completions"
@@ -43,10 +44,30 @@ async def chat(
     if fields.keys() & {"stream", "stream_options"}:
         raise ValueError("streaming is a setting of the run, not of a call")
     facts = await caller.facts(endpoint)
-    dialect = DIALECTS.get(facts.get("dialect", ""), DIALECTS["generic"])
-    model, regenerations = fields.get("model", facts.get("model")), place.scope.get().attempt - 1
     listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
-    body = {"model": model, "messages": listed, dialect.token_cap: max_tokens}
+    body = chat_body(facts, listed, max_tokens, schema, choices, temperature, thinking=thinking, fields=fields)
+    templates = [content.template for message in listed if isinstance(content := message.get("content"), Prompt)]
+    request = Request("chat", endpoint.name, CHAT, dumps(body))
+    response = await to_model(caller, endpoint, request, seeded="seed" not in body, prompt=", ".join(templates) or None)
+    wrapped = _dialect(facts).wraps_choice
+    return read_reply(response.body, schema, choices, wrapped=wrapped, thinking=thinking, check=check)
+
+
+def chat_body(
+    facts: Facts,
+    messages: Sequence[Mapping[str, Any]],
+    max_tokens: int,
+    schema: Schema | None = None,
+    choices: Sequence[str] | None = None,
+    temperature: float | None = TEMPERATURE,
+    *,
+    thinking: bool = False,
+    fields: Mapping[str, Any] = {},
+) -> dict[str, Any]:
+    """The request in the server's own dialect."""
+    dialect, model = _dialect(facts), fields.get("model", facts.get("model"))
+    regenerations = place.scope.get().attempt - 1
+    body = {"model": model, "messages": messages, dialect.token_cap: max_tokens}
     if temperature is not None and not dialect.refuses_temperature(model or ""):
         # At temperature 0 a new seed changes nothing, so a regeneration would repeat what was rejected.
         body["temperature"] = TEMPERATURE if temperature == 0 and regenerations else temperature
@@ -61,10 +82,7 @@ async def chat(
         body[name] = {**body.get(name, {}), **value} if name == "chat_template_kwargs" else value
     if type(fields.get("seed")) is int:
         body["seed"] += regenerations
-    templates = [content.template for message in listed if isinstance(content := message.get("content"), Prompt)]
-    request = Request("chat", endpoint.name, CHAT, dumps(body))
-    response = await to_model(caller, endpoint, request, seeded="seed" not in body, prompt=", ".join(templates) or None)
-    return read_reply(response.body, schema, choices, wrapped=dialect.wraps_choice, thinking=thinking, check=check)
+    return body
 
 
 async def embed(
@@ -88,6 +106,10 @@ async def to_model(
         return await caller.board.world.server(endpoint.name, endpoint.declared).send(request, attempts)
 
     return await caller.perform(endpoint, request, send, seeded=seeded, prompt=prompt)
+
+
+def _dialect(facts: Facts) -> Dialect:
+    return DIALECTS.get(facts.get("dialect", ""), DIALECTS["generic"])
 
 
 def _are_words(choices: Sequence[object]) -> bool:

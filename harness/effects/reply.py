@@ -81,7 +81,7 @@ def read_reply(
                 "empty", "The content is empty and the reasoning field is not. Check the server's reasoning parser."
             )
         _invalid("empty", "The reply has no content.")
-    if "think>" in text and _shows_thinking(text):
+    if "think>" in text and shows_thinking(text):
         _invalid("thinking", "Thinking leaked into the reply. Check that the server can switch it off.", text)
     data = None
     if choices is not None:
@@ -91,7 +91,7 @@ def read_reply(
     return Reply(text, data, tool_calls, finish_reason, message, raw)
 
 
-def _shows_thinking(text: str) -> bool:
+def shows_thinking(text: str) -> bool:
     """Some models leave the opening tag to their template. Tags that a reply only quotes are not thinking."""
     before, closed, _ = text.partition("</think>")
     is_quoted = "<think>" in before or before.endswith(("`", "'")) or text.lstrip().startswith(('{"', "{\n", '["'))

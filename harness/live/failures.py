@@ -128,7 +128,13 @@ def _json(content: bytes) -> object:
 
 
 def _message(error: dict[str, Any]) -> str:
-    return " ".join(str(error.get("message") or error).split())
+    return _sentence(str(error.get("message") or error))
+
+
+def _sentence(text: str) -> str:
+    """On one line, and ended, so that advice can follow it."""
+    words = " ".join(text.split())
+    return words if words.endswith((".", "!", "?")) else f"{words}."
 
 
 def _gist(content: bytes) -> str:
@@ -139,7 +145,7 @@ def _gist(content: bytes) -> str:
     if text.startswith("<"):
         title = re.search(r"<title>([^<]*)", text, re.IGNORECASE)
         return f"an HTML page titled {' '.join(title[1].split())!r}." if title else "an HTML page."
-    return " ".join(text.split()) or "no body."
+    return _sentence(text or "no body")
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

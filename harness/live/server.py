@@ -84,7 +84,8 @@ class ModelServer:
 
     def _failure(self, received: Received, url: str) -> AttemptError:
         exists = url in self._answering or self._address.is_pod()
-        return model_server_failure(received, self._address.key_variable, route_exists=exists)
+        key = self._address.key_variable + ", which is not set" * ("authorization" not in self._headers)
+        return model_server_failure(received, key, route_exists=exists)
 
     async def _owners(self) -> dict[str, str]:
         url = self._address.api_url("/models")

@@ -76,6 +76,12 @@ class LiveSettings(EndpointSettings):
             raise ValueError("the default endpoint's settings go directly under [tool.harness]")
         return endpoints
 
+    def endpoint_names(self) -> set[str]:
+        """Those that pyproject.toml or the environment gives an address or a model."""
+        found = (re.fullmatch(r"HARNESS_(\w+)_(BASE_URL|MODEL)", name) for name in os.environ)
+        listed = {variable(name, "model"): name for name in self.endpoints}
+        return {*self.endpoints, *(listed.get(variable(m[1], "model"), m[1].lower()) for m in found if m)}
+
     def endpoint(self, name: str) -> EndpointSettings:
         """What is set for this endpoint itself."""
         if name == DEFAULT:
