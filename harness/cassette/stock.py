@@ -61,6 +61,7 @@ def _not_json(path: Path, error: json.JSONDecodeError) -> CassetteError:
         return CassetteError(f"The cassette {path} is a Git LFS pointer. Run `git lfs pull`.")
     if text.strip() and not text.lstrip().startswith("{"):
         return ForeignCassette(f"{path} is not a JSON cassette. `harness import` reads other projects' YAML cassettes.")
-    truncated = "\n" not in text[error.pos :].strip()
+    rest = text[error.pos :].strip()
+    truncated = "\n" not in rest and (error.msg.startswith("Unterminated") or not rest.endswith("}"))
     cause = "is truncated" if truncated else f"is damaged ({error.msg})"
     return CassetteError(f"The cassette {path} {cause} at line {error.lineno}. {WAY_OUT}")

@@ -8,11 +8,12 @@ import contextvars
 import functools
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from http.client import responses as reasons
 from typing import Any
 
-from vcr.patch import CassettePatcherBuilder
+from vcr.patch import CassettePatcherBuilder, ConnectionRemover
 from vcr.request import Request as VcrRequest
 
 from harness.effects.endpoint import Endpoint
@@ -68,6 +69,9 @@ class _Patches:
             if not self._holders:
                 with contextlib.ExitStack() as applied:
                     for patcher in CassettePatcherBuilder(_Switch()).build():
+                        if isinstance(patcher, ConnectionRemover):
+                            # It would keep every pool until the run ends, and `requests.get` makes one each time.
+                            patcher._connection_pool_to_connections = weakref.WeakKeyDictionary()
                         applied.enter_context(patcher)
                     self._applied = applied.pop_all()
             if watch not in self._holders:

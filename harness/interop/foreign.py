@@ -110,7 +110,7 @@ def _sent(request: dict[str, Any]) -> Sent:
 def _received(response: dict[str, Any]) -> Received:
     status = response["status_code"] if "status_code" in response else response["status"]["code"]
     if type(status) is not int or not 0 <= status < 1000:
-        raise TypeError(f"its status is {status!r:.40}")
+        raise TypeError(f"its status, {status!r:.40}, is not a whole number below 1000")
     body: Any
     if "parsed_body" in response:
         body = dumps(response["parsed_body"])

@@ -19,7 +19,7 @@ from harness.tables.source import MAX_DEPTH, TOO_DEEP, Source
 from harness.tables.yaml_text import MAX_ALIASED_VALUES
 
 
-def write_yaml(cassette_path: Path, yaml_path: Path) -> None:
+def write_yaml(cassette_path: str | Path, yaml_path: str | Path) -> None:
     """Stock vcrpy plays the file with its default settings, and `harness import` rebuilds the run from it."""
     with Cassette(Path(cassette_path)) as cassette:
         try:

@@ -221,6 +221,21 @@ def test_code_can_still_catch_a_bad_request_but_a_bad_key_stops_the_run(project,
     assert "bad key [redacted]" in messages(project)[0]
 
 
+def test_the_summary_names_each_model_that_captured_code_asked(project, server):
+    server.models = lambda _: Raw(404)
+    body = """
+        with ctx.capture():
+            for model in ("scripted-writer", "scripted-judge"):
+                asked = ask("é") | {"model": model, "stream": True}
+                lines = session.post(URL + "/chat/completions", json=asked, stream=True)
+                deltas = [json.loads(line[6:])["choices"][0]["delta"] for line in lines.iter_lines() if b"{" in line]
+                ctx.verdict(model, expected="É", actual="".join(delta.get("content", "") for delta in deltas))
+    """
+    write_suite(project, body, above=LIBRARIES)
+    record_and_replay(project, server)
+    assert project.value("SELECT DISTINCT answered_by FROM runs") == "scripted-judge; scripted-writer"
+
+
 def test_a_login_works_live_and_none_of_its_credentials_is_stored(project, server):
     def guarded(asked):
         if asked.path == "/token":
