@@ -57,7 +57,7 @@ SELECT
     truth, reason, text AS record
 FROM judged
 LEFT JOIN wordings USING (run_id, case_id, repeat)
-LEFT JOIN body_texts ON hash = content_hash;
+LEFT JOIN bodies ON hash = content_hash;
 
 -- How often each style needed a second try, and how often no try said its parameters.
 CREATE OR REPLACE VIEW oracle_quarantine_by_style AS
