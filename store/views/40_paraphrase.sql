@@ -18,7 +18,7 @@ SELECT
     run_id, case_id, repeat, labels['group'] AS "group", labels['lang'] AS lang, labels['difficulty'] AS difficulty,
     class, recall_narrow, recall_pool, ranks, deepest_rank, answer, TRY(labels['wordings']::INTEGER) AS wordings,
     TRY(text ->> 'query') AS query
-FROM golden LEFT JOIN outcomes USING (run_id, case_id, repeat) LEFT JOIN body_texts ON hash = content_hash;
+FROM golden LEFT JOIN outcomes USING (run_id, case_id, repeat) LEFT JOIN bodies ON hash = content_hash;
 
 -- Each group of wordings. One with a wording that was not searched is incomplete, and gets no figures.
 CREATE OR REPLACE VIEW paraphrase_groups AS
@@ -145,7 +145,7 @@ WHERE run_id = run AND starts_with(case_id, 'shared:') GROUP BY ALL ORDER BY wor
 -- A run's consistency, its MRR and nDCG at the narrow depth, and what its index cost, in one row.
 CREATE OR REPLACE MACRO paraphrase_gain_and_cost(run) AS TABLE
 SELECT
-    groups, fully_consistent, a_dominant, b_dominant, mean_spread, mrr, ndcg,
+    groups, fully_consistent, a_dominant, b_dominant, incomplete, mean_spread, mrr, ndcg,
     if(work = 0, 0, tokens) AS index_tokens, if(work = 0, 0, seconds) AS index_seconds
 FROM (FROM paraphrase_runs WHERE run_id = run)
 LEFT JOIN paraphrase_mean_metrics(run) ON unit = 'documents' AND cutoff = narrow
@@ -163,7 +163,9 @@ WITH wordings AS (
         "group", case_id,
         [favg(recall_narrow) FILTER (run_id = a), favg(recall_pool) FILTER (run_id = a)] AS in_a,
         [favg(recall_narrow) FILTER (run_id = b), favg(recall_pool) FILTER (run_id = b)] AS in_b
-    FROM paraphrase_queries WHERE run_id IN (a, b) GROUP BY ALL HAVING list_count(in_a || in_b) = 4
+    -- An IN list would not reach through the view's join, and every run in the log would be read.
+    FROM (FROM paraphrase_queries WHERE run_id = a UNION ALL FROM paraphrase_queries WHERE run_id = b)
+    GROUP BY ALL HAVING list_count(in_a || in_b) = 4
 ), moved AS (
     SELECT "group", count(*) FILTER (in_b > in_a) AS better, count(*) FILTER (in_b < in_a) AS worse
     FROM wordings GROUP BY ALL HAVING better + worse > 0
@@ -196,7 +198,7 @@ SELECT unnest(list_filter([
             'These queries have no groups, so consistency was not measured. Give wordings of one question one `group`.'
         WHEN mean_spread IS NULL THEN 'No group could be diagnosed.'
         -- The built-in retriever is never cut short: it returns fewer only when fewer documents match.
-        WHEN pool_possibly_truncated AND b_dominant > 0 AND retriever NOT IN ('lexical', 'vector', 'hybrid') THEN
+        WHEN pool_possibly_truncated AND b_dominant > 0 AND NOT built_in THEN
             format('Deepen the search first: none went past rank {} of a pool of {}, so an A may be showing as a B.',
                 deepest_rank, pool)
         WHEN b_dominant > a_dominant THEN
@@ -209,9 +211,12 @@ SELECT unnest(list_filter([
                 a_dominant, groups, pool, narrow)
         ELSE format('None is needed: every diagnosed group finds its documents in the top {}.', narrow)
     END,
+    if(pool_possibly_truncated AND built_in,
+        format('At most {} documents matched a query, fewer than the pool, so the classes say little.', deepest_rank),
+        NULL),
     if(nothing_found, 'No search found an expected document. Check that both sides use the same ids.', NULL),
     if(incomplete > 0, format('Groups left out because a wording was not searched: {}.', incomplete), NULL),
     if(unlabelled > 0, format('Groups left out because they expect no documents: {}.', unlabelled), NULL),
     if(unanswered, 'Answers were not checked. With a model, --set answer=true checks them.', NULL)
 ], lambda advice: advice IS NOT NULL)) AS remedy
-FROM paraphrase_runs, seen WHERE run_id = run;
+FROM (SELECT *, retriever IN ('lexical', 'vector', 'hybrid') AS built_in FROM paraphrase_runs WHERE run_id = run), seen;

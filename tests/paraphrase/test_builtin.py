@@ -61,6 +61,7 @@ def test_fusion_prefers_agreement_to_one_first_place():
 def test_lexical_search_finds_shared_words_alone_and_replays_with_no_corpus_or_index(bench, project):
     bench.record(**FILES)
     assert ranks(bench) == {"cat": [1], "feline": None, "goyangi": None, "particle": [1]}
+    assert "fewer than the pool" in bench.report()["remedy"]
     (project.folder / "corpus.jsonl").unlink()
     code = "import harness, sys; print(harness.replay('paraphrase').reproduced, 'bm25s' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "True False\n"
@@ -177,8 +178,10 @@ def test_lexical_search_of_english_captions_in_korean_is_a_vocabulary_gap(bench,
     assert report["remedy"].startswith("Vocabulary gap")
 
 
-def test_hybrid_search_with_a_real_multilingual_model_closes_it(bench, sts):
+def test_hybrid_search_with_a_real_multilingual_model_closes_it(bench, sts, monkeypatch):
     model = need("TEST_EMBEDDING_MODEL", "the extra `embeddings` and a multilingual sentence-transformers model")
+    # Torch's threads spin and crawl on a busy machine.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     bench.record(**sts, retriever="hybrid", embeddings=model)
     report = bench.report()
     assert report["metrics"][0]["recall"] >= 0.95

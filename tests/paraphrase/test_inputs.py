@@ -82,7 +82,7 @@ def test_a_misspelt_field_is_refused_and_a_column_of_notes_is_not(bench):
         ({"k": 10}, "k=10 is below the pool of 50"),
         ({"pool": 10}, "pool=10 must be above narrow=10"),
         ({"retriever": "hybrid"}, "needs --set embeddings="),
-        ({"golden": "g.yaml"}, "needs --set corpus="),
+        ({"golden": "g.yaml", "corpus": ""}, "needs --set corpus="),
         ({"corpus": "docs"}, "needs its queries"),
         ({"retriever": "trec:run", "expand": True}, "adds to the built-in index"),
         ({"retriever": "kebab search --json"}, "cmd:kebab search --json --k {k} -- {query}"),
@@ -109,6 +109,20 @@ def test_a_bad_run_file_is_an_error_and_never_missing(bench, project, text, mess
     project.write("run.trec", text)
     assert message in bench.record(golden="golden.jsonl", retriever="trec:run.trec", expect=2).output
     assert bench.queries()["a"]["class"] == "error"
+
+
+def test_a_run_saved_by_a_spreadsheet_is_read(bench, project):
+    bench.rows("golden.jsonl", [{"id": "a", "query": "x", "expected_doc_ids": ["my notes.md"]}])
+    project.write("run.tsv", "\ufeffa\tQ0\tmy notes.md\t2.0\t1E-3\tt\r\n\t\t\t\t\t\r\na\tQ0\tb\t1.0\t0.5\tt")
+    bench.record(golden="golden.jsonl", retriever="trec:run.tsv", expect=0)
+    assert bench.queries()["a"]["ranks"] == [2]
+
+
+def test_a_document_whose_text_has_another_name_is_not_dropped(bench):
+    bench.rows("golden.jsonl", [{"id": "a", "query": "x"}])
+    bench.rows("corpus.jsonl", [{"_id": "one", "contents": "x"}, {"_id": "two", "prose": "y"}])
+    refused = bench.record(golden="golden.jsonl", corpus="corpus.jsonl", expect=2)
+    assert "corpus.jsonl, line 2: text: a value is required" in refused.stderr
 
 
 def test_a_folder_is_read_by_relative_path(project):

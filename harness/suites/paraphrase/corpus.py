@@ -15,7 +15,7 @@ MAX_DOCUMENT_BYTES = 16 << 20
 
 _OTHER_NAMES = dict.fromkeys(("doc_id", "_id"), "id") | dict.fromkeys(("contents", "content", "body"), "text")
 # Up to 1,000 characters, ending at a paragraph if it can, else at a space.
-_PASSAGE = re.compile(r"(?=\S)(?:.{1,1000}\Z|.{250,1000}(?=\n\n)|.{250,1000}(?=\s)|.{1000})", re.DOTALL)
+_PASSAGE = re.compile(r"(?=\S)(?:.{1,1000}\Z|.{250,1000}(?=\n *\n)|.{250,1000}(?=\s)|.{1000})", re.DOTALL)
 
 
 def composed(text: str) -> str:
@@ -39,7 +39,7 @@ class Document(NamedTuple):
 class _Row(BaseModel):
     id: Composed
     title: Composed | None = None
-    text: Composed | None = None
+    text: Composed | None
 
 
 def read_corpus(path: Path) -> dict[str, Document]:

@@ -2,9 +2,9 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
 from harness.suites.paraphrase.builtin import MODES, BuiltIn
 from harness.suites.paraphrase.corpus import Document, read_corpus
@@ -15,12 +15,15 @@ from harness.suites.paraphrase.trec import TrecRun
 SAMPLE = Path(__file__).with_name("sample")
 _SERVICE = "retriever"
 
+# `--set corpus=` means none. As a path it would be the working folder.
+OptionalPath = Annotated[Path | None, BeforeValidator(lambda given: given or None)]
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    golden: Path | None = Field(None, description="The queries. By default, the model-written sample.")
-    corpus: Path | None = Field(None, description="Rows of documents, or a folder of Markdown and text.")
+    golden: OptionalPath = Field(None, description="The queries. By default, the model-written sample.")
+    corpus: OptionalPath = Field(None, description="Rows of documents, or a folder of Markdown and text.")
     retriever: str = Field("lexical", description="lexical, vector, hybrid, trec:FILE, a URL, cmd:... or FILE.py:NAME.")
     narrow: PositiveInt = Field(10, description="How many hits a user sees.")
     pool: PositiveInt = Field(50, description="How many hits a reranker could choose from.")

@@ -14,7 +14,7 @@ SELECT
 FROM paraphrase_queries LEFT JOIN cases USING (run_id, case_id, repeat) WHERE {_THIS_RUN} ORDER BY 2, 1, repeat"""
 
 TOTALS = f"""
-SELECT groups, fully_consistent, a_dominant, b_dominant, mean_spread, always_failing, pool_possibly_truncated
+SELECT groups, fully_consistent, a_dominant, b_dominant, incomplete, mean_spread, pool_possibly_truncated, retriever
 FROM paraphrase_runs WHERE {_THIS_RUN} AND groups > 0"""
 
 GROUPS = f"""

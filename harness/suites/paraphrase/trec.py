@@ -54,10 +54,13 @@ def read_run(text: str, name: str) -> dict[str, list[str]]:
         fields = line.split()
         if not fields or fields[0].startswith("#"):
             continue
+        if len(fields) > 6 and line.count("\t") == 5:
+            # Between tabs, an id can hold spaces.
+            fields = [field.strip() for field in line.split("\t")]
         if len(fields) != 6:
             raise InputError(f"{name}, line {number}: expected 6 fields, but found {len(fields)}. {_LAYOUT}")
         topic, _, document, rank, score, _ = fields
-        if not rank.isdecimal():
+        if not _number(rank).is_integer():
             raise InputError(f"{name}, line {number}: the rank {rank[:40]!r} is not a whole number. {_LAYOUT}")
         if math.isnan(value := _number(score)):
             raise InputError(f"{name}, line {number}: the score {score[:40]!r} is not a number such as 12.5. {_LAYOUT}")
