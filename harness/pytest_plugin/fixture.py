@@ -68,9 +68,6 @@ class TestRun:
     def end(self, raised: BaseException | None) -> None:
         """Raises whatever the test's outcome should be instead of its own."""
         caller = self.bridge.caller
-        # A skipped test has not made all its calls. Only its first recording is kept, so that a replay can skip too.
-        if isinstance(raised, pytest.skip.Exception) and not caller.stops and self._cassette.exists():
-            return
         try:
             with contextlib.chdir(self._root):
                 case = block_on(functools.partial(self._finish, raised))
@@ -114,20 +111,24 @@ class TestRun:
         return bridge
 
     async def _finish(self, raised: BaseException | None) -> CaseResult:
-        ctx, caller = self.bridge.ctx, self.bridge.caller
+        ctx, caller, result = self.bridge.ctx, self.bridge.caller, self._run.result
+        is_skipped = isinstance(raised, pytest.skip.Exception)
+        crash = None if is_skipped or isinstance(raised, _FAILURES) else raised
         if raised is not None and caller.recorded:
             # The calls that come after an exception went unasked because of it, and it is what the user must see.
             caller.recorded.unused.clear()
         with self.bridge.inside():
-            if isinstance(raised, pytest.skip.Exception):
+            if is_skipped:
                 ctx.not_applicable("test", message=str(raised))
-                raised = None
-            elif raised is None or isinstance(raised, _FAILURES):
+            elif crash is None:
                 message = None if raised is None else str(raised)
                 ctx.verdict("test", expected="passed", actual="failed" if raised else "passed", message=message)
-                raised = None
-            case = await self._run.close_case(ctx, caller, raised, self._began)
-        self._run.finish()
+            case = await self._run.close_case(ctx, caller, crash, self._began)
+        would_only_lose_calls = is_skipped or (raised is not None and not result.calls["live"])
+        if would_only_lose_calls and self._mode != "replay" and self._cassette.exists():
+            result.status = case.finished.status
+        else:
+            self._run.finish()
         return case
 
 

@@ -1,14 +1,11 @@
 """Finds cassettes that no test uses, without blaming those whose tests were merely left out."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pytest
 
 from harness.pytest_plugin.layout import TEST_CASSETTES, cassette_of, root_of
-
-_FURTHER_PART = re.compile(r"\.part\d+-[0-9a-f]{8}\.json$")
 
 
 def unused_cassettes(session: pytest.Session, collected: Sequence[pytest.Item]) -> set[Path]:
@@ -23,14 +20,14 @@ def unused_cassettes(session: pytest.Session, collected: Sequence[pytest.Item]) 
         found |= {path for root in roots for path in (root / "cassettes").glob("*.json")}
     if found:
         found -= by_suites | {cassette_of(item) for item in collected if "ctx" in getattr(item, "fixturenames", ())}
-    return {path for path in found if not _FURTHER_PART.search(path.name)}
+    return found
 
 
 def _of_tests(root: Path, seen: set[Path]) -> Iterator[Path]:
     """The cassettes of test files that were collected whole, or are gone."""
     for cassette in (root / TEST_CASSETTES).rglob("*.json"):
         file = root / f"{cassette.parent.relative_to(root / TEST_CASSETTES)}.py"
-        if file in seen or not file.exists():
+        if cassette.parent.suffix != ".parts" and (file in seen or not file.exists()):
             yield cassette
 
 

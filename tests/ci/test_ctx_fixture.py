@@ -228,6 +228,16 @@ def test_an_outage_is_an_error_that_spares_every_cassette(project, server, recor
     assert cassettes(project) == before
 
 
+def test_a_test_that_is_cut_short_loses_no_recorded_call(project, recorded, run_pytest):
+    before = cassettes(project)
+    project.edit("tests/test_sync.py", '== "SAY PLAIN"', '== "a slip"')
+    project.edit("tests/test_sync.py", 'raise Rejected("not yet")', 'pytest.skip("not today")')
+    project.edit("tests/test_sync.py", "ctx.verdict(", "ctx.chat('new').txet, ctx.verdict(")
+    session = run_pytest("--harness=reuse", expect=1)
+    assert (len(session.named("failed")), session.named("skipped")) == (5, ["test_regenerates"])
+    assert cassettes(project) == before
+
+
 def test_a_refused_key_shows_in_no_output_or_file(project, server, run_pytest, monkeypatch):
     monkeypatch.setenv("HARNESS_API_KEY", "canary-0123456789")
     server.script = lambda asked: Raw(401, {"error": {"message": f"bad {asked.headers['authorization']}"}})
