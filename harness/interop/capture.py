@@ -48,7 +48,7 @@ def _current_desk() -> Desk | None:
         return None
     if case is not None and case is current.get() and not case.caller.closed:
         desk = _desk.get()
-        # Shared work inherits the context of the case that first asked for it, but not its capture.
+        # A run that a capturing test starts inherits its context, but not its capture.
         return desk if desk is not None and desk.case is case else None
     suspects = [case] if case is not None and case in _capturing else list(_capturing)
     if errors := [suspect.stop(unattributed()) for suspect in suspects]:

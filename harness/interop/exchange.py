@@ -79,11 +79,12 @@ class _OwnServer(Service):
 
     def __init__(self, sent: Sent) -> None:
         super().__init__(CAPTURED)
-        self._sent = sent
+        self._parts = urlsplit(sent.url)
+        self.key = (self.kind, self.name, self._parts.netloc)
 
     async def identify(self, world: World, attempts: Attempts, recorded: Facts | None) -> Facts:
         """Only a server on this machine can be the scripted one, so no other is sent a request of our own."""
-        parts = urlsplit(self._sent.url)
+        parts = self._parts
         if parts.hostname in ("127.0.0.1", "localhost"):
             try:
                 listed = await world.transport.send("GET", f"{parts.scheme}://{parts.netloc}/v1/models", {}, None)

@@ -154,7 +154,7 @@ def test_the_garbage_collector_closing_a_client_does_not_make_identical_requests
 
         ctx.artifact("in order", await asyncio.gather(after(0), after(0.02), after(0.04)))
     """
-    write_suite(project, body, above=ASK + "import gc, openai")
+    write_suite(project, body, above=ASK + "import gc, openai\ngc.collect()")
     assert len(record_and_replay(project, server)) == 3
 
 
