@@ -21,6 +21,7 @@ class Diff(Tally):
     """None if no verdict was decided in both runs."""
     verdicts: list[Row] = field(repr=False)
     causes: list[Row] = field(repr=False)
+    cases: list[Row] = field(repr=False)
     scores: list[Row] = field(repr=False)
     score_stats: list[Row] = field(repr=False)
     artifacts: list[Row] = field(repr=False)
@@ -48,6 +49,7 @@ def diff(a: str | Path, b: str | Path, *, store: str | Path = DEFAULT_STORE) -> 
             stats=next(iter(rows("stats")), None),
             verdicts=rows("verdicts"),
             causes=rows("causes"),
+            cases=rows("cases"),
             scores=rows("scores"),
             score_stats=rows("score-stats"),
             artifacts=rows("artifacts"),

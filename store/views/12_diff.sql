@@ -18,17 +18,21 @@ WITH ended AS (
         any_value((data ->> 'cases')::BIGINT) FILTER (seq = 0) AS planned,
         bool_or(seq > 0 AND status <> 'interrupted') AS closed
     FROM events WHERE run_id IN (SELECT unnest([a, b])) AND type IN ('RunStarted', 'RunFinished') GROUP BY run_id
-), sides AS (
+), chosen AS (
     SELECT
-        run_id, case_id, repeat, message, digest,
+        run_id, case_id, repeat, status, message, digest, closed, planned,
         status IS NOT NULL OR (
-            repeat < repeats AND (named = [] OR list_contains(named, case_id))
+            repeat < repeats AND (takes_all OR (run_id, case_id) IN (SELECT run_id, unnest(named) FROM plans))
             AND (shard IS NULL OR ('0x' || sha256(case_id)[:12])::BIGINT % shard[2] + 1 = shard[1])
-        ) AS selected,
-        coalesce(status, if(
-            selected AND (NOT closed OR count(status) OVER (PARTITION BY run_id) < planned), 'not_run', NULL
-        )) AS outcome
-    FROM (SELECT DISTINCT case_id, repeat FROM ended) CROSS JOIN plans LEFT JOIN ended USING (run_id, case_id, repeat)
+        ) AS selected
+    FROM (SELECT DISTINCT case_id, repeat FROM ended)
+    CROSS JOIN (SELECT * EXCLUDE (named), named = [] AS takes_all FROM plans)
+    LEFT JOIN ended USING (run_id, case_id, repeat)
+), sides AS (
+    SELECT *, coalesce(status, if(
+        selected AND (NOT closed OR count(status) OVER (PARTITION BY run_id) < planned), 'not_run', NULL
+    )) AS outcome
+    FROM chosen
 )
 SELECT
     case_id, repeat, bool_and(selected) AS compared,
