@@ -157,7 +157,7 @@ def test_the_demo_shows_a_labelled_sample_before_and_after_expansion(bench, proj
 
 
 def test_the_shipped_files_are_what_the_tool_records(project):
-    subprocess.run([sys.executable, ROOT / "tools/record-paraphrase.py", project.folder], check=True)
+    subprocess.run([sys.executable, ROOT / "tools/record_paraphrase.py", project.folder], check=True)
     for name in ("cassettes/paraphrase.json", "cassettes/paraphrase-expanded.json"):
         fresh, shipped = (
             json.loads((home / name).read_bytes())["metadata"]["harness"] for home in (project.folder, ROOT)

@@ -1,8 +1,8 @@
 """Records the shipped paraphrase cassettes again, and writes the golden set's schema.
 
-    python tools/record-paraphrase.py [FOLDER]
+    python tools/record_paraphrase.py [FOLDER]
 
-The searches are real. The aliases come from a scripted server, which reads paraphrase-aliases.jsonl: a model wrote that
+The searches are real. The aliases come from a scripted server, which reads paraphrase_aliases.jsonl: a model wrote that
 file from the documents, before the queries were written. Never edit it to change how a query fares.
 """
 
@@ -21,7 +21,7 @@ TOOLS = Path(__file__).absolute().parent
 
 def main(folder: Path) -> None:
     documents = Settings().documents
-    written = {row.data["id"]: row.data for row in harness.read_rows(TOOLS / "paraphrase-aliases.jsonl")}
+    written = {row.data["id"]: row.data for row in harness.read_rows(TOOLS / "paraphrase_aliases.jsonl")}
 
     def script(asked: Asked) -> dict[str, list[str]]:
         [row] = (written[document.id] for document in documents.values() if document.text in asked.prompt)
