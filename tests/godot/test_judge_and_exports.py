@@ -130,6 +130,13 @@ def test_records_are_generated_for_own_scripts_that_come_without_any(own, model)
     assert len(own.cells("mine")) == 12 and not own.calls("mine", "c%")
 
 
+def test_an_own_negative_that_passes_both_gates_catches_a_lenient_validator(own):
+    mapping = json.loads(own.project.read("data/good.jsonl").splitlines()[1])
+    own.project.write("data/bad.jsonl", json.dumps(mapping | {"target_api": "instance()"}))
+    own.record(items="data/items.csv", validator="rules.py:applies", expect=1)
+    assert own.cells("mine", "actual", "decided_by", "status")["map neg g3"] == "yes validator failed"
+
+
 def test_an_endpoint_takes_the_judges_place(own):
     with ScriptedServer(
         lambda asked: Raw(200, {"answer": "Yes" if "instance" in str(asked.body["record"]) else "no"})
@@ -148,7 +155,7 @@ def test_a_validator_with_no_yes_or_no_is_an_error_and_no_verdict(own, body, mes
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("godot4.gd", "instantiate", "instance", "`PackedScene.instance()` is Godot 3 API"),
+        ("godot4.gd", "instantiate", "instance", "The godot4 script is refused. line 4: `PackedScene.instance()`"),
         ("good.jsonl", '"high"', "1", "api_mapping record 'mapping-1': confidence"),
     ],
 )

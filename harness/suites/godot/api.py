@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from harness.suites.godot.engines import ENGINES
 from harness.suites.godot.reference import Member, Reference
+from harness.suites.godot.tables import OTHER
 from harness.suites.godot.tokens import declared, tokens
 from harness.suites.godot.usage import Use, uses
 
@@ -41,14 +42,13 @@ class ApiCheck:
             problems += [
                 f"`{name}` is Godot {there.major} API, and Godot {version} does not have it." for name in names
             ]
-            if all(
-                token.text in own and not here.has_name(token.text) for token in tokens(text) if token.kind == "name"
-            ):
+            words = [token.text for token in tokens(text) if token.kind == "name"]
+            if all(word in own and not here.has_name(word) for word in words):
                 problems.append(f"`{text}` names nothing of Godot {version}'s.")
         return problems
 
     def _sides(self, version: int) -> tuple[Reference, Reference]:
-        return self._references[version], self._references[7 - version]
+        return self._references[version], self._references[OTHER[version]]
 
 
 async def _reference(major: int) -> Reference:

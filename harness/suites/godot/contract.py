@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from harness.suites.godot.tables import OTHER
 from harness.suites.godot.tokens import Token, comments, statements
 
 # Shaped like code, so that the English words "await", "export" and "remote" pass.
@@ -25,7 +26,7 @@ def breaches(code: str, versions: Sequence[int]) -> Iterator[str]:
         if _is_only_pass(lines, at):
             yield f"line {line[0].line}: A function's body is only `pass`. Use the real API."
     for comment in comments(code):
-        for other in (7 - version for version in versions):
+        for other in (OTHER[version] for version in versions):
             if found := _RESERVED[other].search(comment.text):
                 yield f"line {comment.line}: A comment holds Godot {other} syntax: `{found[0]}`."
 

@@ -48,10 +48,11 @@ async def generate_record(ctx: Context, item: Item, slot: Slot, scripts: Sequenc
 
 
 async def check_own_record(ctx: Context, slot: Slot, record: Record, scripts: Sequence[Script]) -> None:
-    """As for a generated one, except that a negative may share evidence with the script: it is then a hard one."""
+    """A positive is checked as a generated one is. A negative may be wrong in any way that its schema allows."""
     try:
         reject_any(schema_problems(ctx.schema(slot.table.name), record), output="", by="schema")
-        await _check_content(ctx, slot, record, scripts, "")
+        if slot.polarity == "pos":
+            await _check_content(ctx, slot, record, scripts, "")
     except Rejected as rejection:
         reason = f"{slot.table.name} record {record[slot.table.id_field]!r}: {rejection.reason}"
         raise Rejected(reason, by=rejection.by) from None

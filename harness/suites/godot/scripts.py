@@ -35,9 +35,7 @@ async def accepted_scripts(ctx: Context, item: Item, scope: Scope) -> list[Scrip
     for number, versions in enumerate(SCRIPTS[scope]):
         with ctx.step(f"code/{script_name(versions)}"):
             if item.scripts:
-                script = item.scripts[number]
-                await check_with_engines(ctx, script)
-                await check_api(ctx, script)
+                script = await _check_own(ctx, item.scripts[number])
             else:
                 script = await _generate(ctx, item.topic, scope, versions, scripts[0].code if scripts else None)
             ctx.artifact(script_path(ctx, script), script.code)
@@ -54,6 +52,15 @@ def sample_name(ctx: Context) -> str:
     """The item's id as one part of a path, with the repeat if there are several."""
     name = "".join(c if c.isalnum() or c in "-_" else f"+{ord(c):x}+" for c in ctx.case_id)
     return f"{name}.repeat-{ctx.repeat}" if ctx.repeat else name
+
+
+async def _check_own(ctx: Context, script: Script) -> Script:
+    try:
+        await check_with_engines(ctx, script)
+        await check_api(ctx, script)
+    except Rejected as rejection:
+        raise Rejected(f"The {script.name} script is refused. {rejection.reason}", by=rejection.by) from None
+    return script
 
 
 async def _generate(ctx: Context, topic: str, scope: Scope, versions: Versions, reference: str | None) -> Script:

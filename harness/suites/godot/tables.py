@@ -10,6 +10,7 @@ Scope = Literal["common", "separate"]
 Versions = tuple[int, ...]
 
 BOTH: Versions = (3, 4)
+OTHER = {3: 4, 4: 3}
 SCRIPTS: dict[Scope, list[Versions]] = {"common": [BOTH], "separate": [(3,), (4,)]}
 """The versions that each of an item's scripts is for."""
 
