@@ -159,8 +159,8 @@ class Caller:
         reuse = route.reuse or (route.unchanged and self.board.keeps_other_cases and self.case_id.startswith(SHARED))
         for allowed, recording in ((route.resume, self._earlier), (reuse, self.recorded)):
             call = recording.take(step, request, occurrence) if allowed and recording else None
-            # A crash of the service is worth another try.
-            if call and call.response.status < 500:
+            # A crash of the service, or a key that it refused, is worth another try.
+            if call and call.response.status < 500 and call.response.status not in (401, 403):
                 return call.response
         return None
 

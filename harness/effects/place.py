@@ -53,7 +53,11 @@ def naming_branches(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
 
     def create_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
         parent = branch.get()
-        child = parent.spawn() if parent and options.get("context") is None else None
+        # The garbage collector creates these, at any time and in whichever case is running.
+        is_cleanup = (
+            type(coroutine).__name__ == "async_generator_athrow" or getattr(coroutine, "__name__", "") == "aclose"
+        )
+        child = parent.spawn() if parent and not is_cleanup and options.get("context") is None else None
         if child:
             options["context"] = contextvars.copy_context()
             options["context"].run(branch.set, child)

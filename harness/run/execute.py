@@ -60,6 +60,8 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
 
     async def work() -> None:
         for done, (case_id, repeat, case) in enumerate(jobs, 1):
+            if run.stopping:
+                return
             await run.run_case(case_id, repeat, functools.partial(_run_function, function, case))
             if done % _CASES_BETWEEN_PAUSES == 0 or plan.mode != "replay":
                 await asyncio.sleep(0)
@@ -70,15 +72,18 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
     main.get_loop().set_default_executor(ThreadPoolExecutor(plan.live.concurrency + 32))
 
     def stop() -> None:
+        # At once, since the cancellation may queue behind cases that block the loop.
         run.stopping = True
-        main.cancel()
+        main.get_loop().call_soon_threadsafe(main.cancel)
 
-    stops.append(functools.partial(main.get_loop().call_soon_threadsafe, stop))
+    stops.append(stop)
     try:
         async with run:
             workers = [asyncio.create_task(work()) for _ in range(min(plan.live.concurrency, run.result.total))]
             try:
                 await asyncio.gather(*workers)
+                if run.stopping:
+                    raise asyncio.CancelledError
             finally:
                 stops[:] = [lambda: None]
                 run.stopping = True

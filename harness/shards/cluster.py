@@ -78,9 +78,8 @@ def run_shard(job: Job) -> Done:
     assert recipe.shard is not None
     folder = job.scratch / f"shard-{recipe.shard[0]}"
     store = folder / "events.duckdb"
-    options.update(
-        store=store, settings=recipe.settings, cassette=job.cassette if policy.replay else folder / "own.json"
-    )
+    options["store"], options["settings"] = store, recipe.settings
+    options["cassette"] = job.cassette if policy.replay else folder / "own.json"
     plan = None
     if Log.exists(store) and (policy.live or not policy.replay):
         with contextlib.suppress(AlreadyFinished):

@@ -43,7 +43,8 @@ WITH partings AS (
                 SELECT DISTINCT prompt FROM events WHERE run_id = b AND prompt IS NOT NULL))) AS included,
         (SELECT ', with ' || string_agg(what, ', ' ORDER BY what) FROM diff_setup(a, b) WHERE starts_with(what, 'setting '))
             AS with_settings,
-        (SELECT min(case_id) FROM partings WHERE starts_with(case_id, 'shared:')) AS shared_work
+        (SELECT min(case_id) FROM partings WHERE starts_with(case_id, 'shared:')) AS shared_work,
+        (SELECT list(service) FROM partings WHERE starts_with(case_id, 'shared:') AND parting = 'answer') AS shared_drift
 ), asked AS (
     SELECT hash, list_zip(TRY(json_keys(text)), [hash(part) FOR part IN TRY(json_extract(text, '$.*'))]) AS parts
     FROM bodies_of((SELECT flatten(list([request_a, request_b])) FROM partings WHERE parting = 'request' AND kind = 'chat'))
@@ -60,6 +61,8 @@ WITH partings AS (
             WHEN 'not_run' IN (status_a, status_b) OR parting = 'unanswered' THEN 'unanswered'
             WHEN parting = 'request' THEN 'request'
             WHEN parting IN ('added', 'removed') THEN 'calls'
+            -- A service that drifted in the shared work too is the cause of both.
+            WHEN parting = 'answer' AND list_contains(shared_drift, service) THEN 'drift'
             WHEN shared_work IS NOT NULL AND NOT starts_with(case_id, 'shared:')
                 AND kind IS DISTINCT FROM 'chat' THEN 'shared'
             WHEN parting = 'answer' THEN 'drift'
