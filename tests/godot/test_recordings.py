@@ -14,6 +14,7 @@ def test_the_demo_reproduces_anywhere_with_no_engine_and_says_that_it_is_scripte
     project.write("prompts/godot/judge.j2", "A project's own prompt.")
     shown = project.spawn("demo", env={"PATH": "", "GODOT3_BIN": "", "GODOT4_BIN": ""}).stdout
     assert "scripted" in shown and "2 regressed" in shown and "The recordings reproduce." in shown
+    assert re.search("B +judged +10 of 12 +3 of 12 +9 of 12", shown)
 
 
 def test_without_gates_a_judge_that_reapplies_migrations_scores_ten_of_twelve(offline):

@@ -1,12 +1,19 @@
 """The tables shown after a run."""
 
+_SCORES = """
+    cells, format('{} of {}', passed, total) AS score,
+    format('{} of {}', always_yes, total) AS always_yes, format('{} of {}', always_no, total) AS always_no
+"""
+
 SUMMARY = {
-    "Cells as expected, beside a judge that always says yes or always says no": """
+    "Cells as expected, beside a judge that always says yes or always says no": f"""
         -- beside totals
-        SELECT
-            cells, format('{} of {}', passed, total) AS score,
-            format('{} of {}', always_yes, total) AS always_yes, format('{} of {}', always_no, total) AS always_no
-        FROM godot_scores WHERE run_id = getvariable('run') ORDER BY cells
+        SELECT {_SCORES} FROM godot_scores WHERE run_id = getvariable('run') ORDER BY cells
+    """,
+    "Each whole run, beside a judge that always says yes or always says no": f"""
+        SELECT if(run_id = getvariable('baseline'), 'A', 'B') AS run, {_SCORES} FROM godot_scores
+        WHERE getvariable('baseline') IS NOT NULL AND run_id IN (getvariable('baseline'), getvariable('run'))
+        ORDER BY run, cells
     """,
     "The judge's errors": """
         SELECT error, wrong, out_of, round(wrong / nullif(out_of, 0), 3) AS rate
