@@ -42,6 +42,11 @@ class Recipe(Frozen):
     exports: dict[str, str] = {}
 
 
+def compares_runs(summary_sql: str) -> bool:
+    """Such a table belongs to a diff, not to one run."""
+    return "getvariable('baseline')" in summary_sql
+
+
 class Origin(Frozen):
     """The execution that produced the answers. It outlives export and import."""
 

@@ -8,6 +8,7 @@ from harness.analysis.changes import parted_bodies, parting_lines, texts
 from harness.analysis.diff import TABLES, Row, comparing, table
 from harness.analysis.wording import counted
 from harness.errors import HarnessError
+from harness.events import compares_runs
 from harness.log.reading import Log, Rows
 from harness.matching.miss import differences
 from harness.render.rows import SYMBOLS
@@ -142,10 +143,6 @@ def summary_section(log: Log, title: str, sql: str, limit: int | None, **runs: s
     # A suite's comparison is often the point of its diff.
     kept = rows.rows[: limit and 3 * limit]
     return Section(title, rows._replace(rows=kept), note=_left_out(len(rows.rows) - len(kept)))
-
-
-def compares_runs(summary_sql: str) -> bool:
-    return "getvariable('baseline')" in summary_sql
 
 
 def _filled(sections: Iterable[Section]) -> list[Section]:

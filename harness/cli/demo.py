@@ -51,7 +51,8 @@ def demo(suite: str, store: Path) -> None:
         reproduced &= result.reproduced
     for command in chosen.commands:
         say(f"$ harness {command}")
-        cli.main([*shlex.split(command), "--store", str(store)], standalone_mode=False)
+        if cli.main([*shlex.split(command), "--store", str(store)], standalone_mode=False) == EXIT_CODES["error"]:
+            raise click.exceptions.Exit(EXIT_CODES["error"])
         say("")
     say("The recordings reproduce." if reproduced else "The recordings do not reproduce.")
     raise click.exceptions.Exit(EXIT_CODES["passed" if reproduced else "diverged"])

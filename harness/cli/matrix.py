@@ -12,7 +12,7 @@ from harness.analysis.matrix import AXES, read_matrix
 from harness.analysis.wording import counted, rate_text
 from harness.cassette.sources import open_runs
 from harness.cli import options
-from harness.cli.printing import FOR_PEOPLE, print_rows, run_heading, say
+from harness.cli.printing import FOR_PEOPLE, print_rows, print_suite_summary, run_heading, say
 from harness.log.reading import Log
 from harness.render.rows import SYMBOLS
 
@@ -62,6 +62,8 @@ def matrix(
             for (letter, run_id), name in zip(lettered.items(), runs, strict=True):
                 for line in _rates(log, run_id, name):
                     say(f"{letter}  {line}" if len(runs) > 1 else line, format)
+            for letter, run_id in lettered.items():
+                print_suite_summary(log, run_id, format, most=1, whose=f" ({letter})" * (len(runs) > 1))
         else:
             say("No case has finished.", format)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from harness.events import compares_runs
 from harness.log.reading import Log, Rows
 from harness.render.rows import render_rows
 from harness.render.text import for_markdown, for_terminal
@@ -43,11 +44,9 @@ def case_counts(counts: Mapping[Any, Any], total: int) -> str:
     return f"{total} case{'s' * (total != 1)}: {five}{f', {unrun} not run' * (unrun > 0)}"
 
 
-def print_suite_summary(log: Log, run_id: str, format: str) -> None:
-    for title, sql in log.info(run_id).recipe.summary.items():
-        # Such a table compares two runs, and belongs to a diff.
-        if "getvariable('baseline')" in sql:
-            continue
+def print_suite_summary(log: Log, run_id: str, format: str, *, most: int | None = None, whose: str = "") -> None:
+    own = [(title + whose, sql) for title, sql in log.info(run_id).recipe.summary.items() if not compares_runs(sql)]
+    for title, sql in own[:most]:
         rows = log.query(sql, run=run_id)
         if rows.rows:
             say(f"\n{title}" if format == "table" else title, format)
