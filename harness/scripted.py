@@ -1,6 +1,7 @@
 """A scripted OpenAI-compatible server on loopback, for tests and demos. Runs label its answers as scripted."""
 
 import json
+import ssl
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -49,14 +50,24 @@ Script = Callable[[Asked], "str | Json | list[Any] | Said | Raw"]
 
 
 class ScriptedServer:
-    def __init__(self, script: Script, *, models: Callable[[Asked], Raw] | None = None, port: int = 0) -> None:
+    def __init__(
+        self,
+        script: Script,
+        *,
+        models: Callable[[Asked], Raw] | None = None,
+        port: int = 0,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
         self.script = script
         self.models = models or (lambda _: Raw(200, {"data": [{"id": "scripted", "owned_by": "scripted"}]}))
         self.asked: list[Asked] = []
         """Every request that reached the script."""
         self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.scripted = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.port = self._server.server_port
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/v1"
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -110,7 +121,7 @@ class _Server(ThreadingHTTPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A client that was killed mid-request is no fault of the script.
-        if not isinstance(sys.exception(), ConnectionError):
+        if not isinstance(sys.exception(), ConnectionError | ssl.SSLError):
             super().handle_error(request, client_address)
 
 

@@ -27,18 +27,22 @@ class LlamaServer:
     def __exit__(self, *_):
         self.kill()
 
-    def start(self, wait=True):
-        self.process = subprocess.Popen(self.command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    def start(self, *, loading_from=None):
+        """Given a named pipe that nothing writes to as `loading_from`, it stays loading."""
+        command = list(self.command)
+        if loading_from:
+            command[command.index("-m") + 1] = str(loading_from)
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         deadline = time.monotonic() + 120
-        while wait and not self.is_ready():
+        while self._health() != (503 if loading_from else 200):
             assert self.process.poll() is None and time.monotonic() < deadline, "llama-server did not start"
             time.sleep(0.1)
 
-    def is_ready(self):
+    def _health(self):
         try:
-            return httpx.get(f"{self.url}/health", trust_env=False).status_code == 200
+            return httpx.get(f"{self.url}/health", trust_env=False).status_code
         except httpx.TransportError:
-            return False
+            return None
 
     def kill(self):
         self.process.kill()

@@ -31,6 +31,7 @@ _SCHEMA = Schema(
 )
 _TOKENS = 64
 _CHECKS = ("endpoint", "key", "thinking off", "schema", "choices")
+_UPGRADE = "Upgrade the server, or start it without a reasoning parser: some drop constraints when thinking is off."
 _STILL_STARTING = "If it is still starting, add --wait 10m."
 
 
@@ -39,6 +40,7 @@ class EndpointExamination:
         self._world = world
         self._endpoint = endpoint
         self._facts: Facts = {}
+        self._plain: Reply | None = None
 
     async def checks(self) -> AsyncIterator[Check]:
         name = self._endpoint.name
@@ -53,7 +55,10 @@ class EndpointExamination:
                 yield Check(title, "passed", await step())
             except (Blocked, Refused) as stop:
                 yield Check.stopped(title, stop, _STILL_STARTING * isinstance(stop, Blocked))
-                needs = check if check in ("endpoint", "key") else "endpoint" * isinstance(stop, Blocked)
+                if isinstance(stop, Blocked):
+                    needs = "endpoint"
+                elif check in ("endpoint", "key"):
+                    needs = check
 
     async def _identity(self) -> str:
         self._facts = await self._endpoint.identify(self._world, _unlogged(), None)
@@ -68,8 +73,8 @@ class EndpointExamination:
         return f"A call with {source} was answered." if os.environ.get(source) else "A call with no key was answered."
 
     async def _thinking(self) -> str:
-        message = self._plain.message
-        if message.get("reasoning") or message.get("reasoning_content") or shows_thinking(self._plain.text):
+        assert self._plain is not None
+        if _has_thought(self._plain):
             raise Refused(
                 "The model still thinks, or the server files its answer as reasoning. Serve a model that can "
                 f"answer without thinking, and check the server's reasoning parser and {self._setting('dialect')}."
@@ -98,8 +103,8 @@ class EndpointExamination:
         others = [name for name, dialect in DIALECTS.items() if name == "generic" or not dialect.wraps_choice]
         for dialect in (name for name in others if name != self._facts["dialect"]):
             with contextlib.suppress(InvalidReply, Refused, Blocked):
-                await self._ask(self._facts | {"dialect": dialect}, choices=_WORDS)
-                return f"The dialect {dialect} works here: set {self._setting('dialect')}={dialect}."
+                if not _has_thought(await self._ask(self._facts | {"dialect": dialect}, choices=_WORDS)):
+                    return f"The dialect {dialect} works here: set {self._setting('dialect')}={dialect}."
         return f"No other dialect works either. {_UPGRADE}"
 
     async def _ask(
@@ -115,7 +120,8 @@ class EndpointExamination:
         return variable(self._endpoint.name, field)
 
 
-_UPGRADE = "Upgrade the server, or start it without a reasoning parser: some drop constraints when thinking is off."
+def _has_thought(reply: Reply) -> bool:
+    return bool(reply.message.keys() & {"reasoning", "reasoning_content"}) or shows_thinking(reply.text)
 
 
 def _not_enforced(invalid: InvalidReply) -> str:

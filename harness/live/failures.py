@@ -82,10 +82,10 @@ def without_error(body: Any) -> Any:
     return body
 
 
-def parsed(content: str | bytes) -> Any:
+def parsed(content: bytes) -> Any:
     """Raises ValueError for what is not JSON. A reply that is too deep would be so again, so it is not retried."""
     try:
-        return loads(content)
+        return loads(content.decode("utf-8-sig", "surrogateescape"))
     except ValueError as error:
         if "levels deep" in str(error):
             raise AttemptError(f"The reply is over a limit: it is {error}.", 200, retry=False) from None

@@ -102,7 +102,7 @@ def _join_choice(pieces: list[_Piece]) -> Json:
         "message": message,
         "finish_reason": next((piece.finish_reason for piece in reversed(pieces) if piece.finish_reason), None),
         # Kept as they came, so held to the nesting limit here.
-        "logprobs": {"content": parsed(dumps(logprobs))} if logprobs else None,
+        "logprobs": {"content": parsed(dumps(logprobs).encode())} if logprobs else None,
     }
 
 
