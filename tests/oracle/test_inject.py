@@ -176,7 +176,7 @@ def test_new_rules_rerun_only_the_oracle_and_diff_shows_what_moved(insurer, mode
     insurer.run("replay", "oracle-inject", "--live", "oracle", "--name", "new")
     assert truths(insurer) == [0, 1800000, 1800000]
     moved = insurer.harness("diff", "old", "new").stdout.partition("Truths that moved")[2].splitlines()
-    assert [line.split()[1:] for line in moved if line.startswith("TC-")][:2] == [["1500000", "1800000"]] * 2
+    assert [line.split()[:3] for line in moved if "TC-SYN" in line] == [["1500000", "1800000", "2"]]
 
 
 def test_reuse_never_serves_an_old_truth(insurer, model):

@@ -22,11 +22,11 @@ INJECT = {
     "Coverage of the parameter space": f"""
         SELECT * EXCLUDE (run_id) FROM oracle_coverage WHERE {_RUN} ORDER BY unit DESC, coverage, fields LIMIT 30
     """,
-    "Truths that moved": f"""
-        SELECT case_id, old.actual AS before, new.actual AS after
+    "Truths that moved, the 20 commonest": f"""
+        SELECT old.actual AS before, new.actual AS after, count(*) AS cases, min(case_id) AS example
         FROM (FROM verdicts WHERE run_id = getvariable('baseline') AND name = 'oracle') AS old
         JOIN (FROM verdicts WHERE {_RUN} AND name = 'oracle') AS new USING (case_id, repeat)
-        WHERE old.actual != new.actual ORDER BY case_id, repeat
+        WHERE old.actual != new.actual GROUP BY ALL ORDER BY cases DESC, example LIMIT 20
     """,
 }
 
