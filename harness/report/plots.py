@@ -29,8 +29,11 @@ class Scale(NamedTuple):
 def read_history(source: Source) -> list[Json]:
     """The suite's latest runs, each with its pass rate unless it decided nothing."""
     run_ids = [run_id for (run_id,) in source.read("history", runs=source.runs, most=_RUNS).rows]
+    # A cassette is labelled with its path as typed, and a file that is passed around needs no one's home folder.
     sql = """
-        SELECT runs.*, rates.passed AS verdicts_passed, decided, rate, low, high
+        SELECT
+            runs.* REPLACE (if(label ~ '(?i)(/|[a-z]:).*[.]json', parse_filename(label), label) AS label),
+            rates.passed AS verdicts_passed, decided, rate, low, high
         FROM runs LEFT JOIN pass_rates($runs) AS rates USING (run_id)
         WHERE run_id IN $runs ORDER BY list_position($runs, run_id)
     """

@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from harness.analysis.diff import table, tally
-from harness.analysis.sections import Section, Sections, compares_runs
-from harness.analysis.wording import counted, counts_line, scope_lines, stats_lines
-from harness.errors import HarnessError
+from harness.analysis.sections import Section, Sections, summary_section
+from harness.analysis.wording import counts_line, scope_lines, stats_lines
+from harness.events import compares_runs
 from harness.log.reading import Rows
 from harness.report.source import Json, Source
 
@@ -22,39 +22,29 @@ def read_finding(source: Source) -> Json:
 
 def read_changes(source: Source) -> list[Section]:
     a, b = source.runs
-    return Sections(source.log, a, b, source.limits.table_rows).changes()
+    sections = Sections(source.log, a, b, source.limits.table_rows).changes()
+    return [section for section in sections if section.rows or section.patch or section.note]
 
 
 def read_summaries(source: Source) -> tuple[list[Section], list[list[Section]]]:
     """The suite's tables that compare a pair, and its others in groups: each table of A beside the same of B."""
+    log, runs, limit = source.log, source.runs, source.limits.table_rows
     comparisons: dict[str, Section] = {}
     groups: dict[str, list[Section]] = defaultdict(list)
-    for letter, run in zip(source.letters, source.runs, strict=True):
-        recipe, own = source.log.info(run).recipe, []
+    for letter, run in zip(source.letters, runs, strict=True):
+        recipe, own = log.info(run).recipe, []
         for title, sql in recipe.summary.items():
             if not compares_runs(sql):
-                own.append(_summary(source, title, sql, run=run))
+                own.append(summary_section(log, title, sql, limit, run=run))
             elif source.is_pair:
-                comparisons[title] = _summary(source, title, sql, run=source.runs[1], baseline=source.runs[0])
+                comparisons[title] = summary_section(log, title, sql, limit, run=runs[1], baseline=runs[0])
         if recipe.repeat > 1:
             note = "The chance that a case passes in at least one of k repeats, and in all of them."
-            own.append(Section("Repeats", source.log.select(_SAMPLING, [run]), note=note))
+            own.append(Section("Repeats", log.select(_SAMPLING, [run]), note=note))
         for section in filter(_is_filled, own):
             titled = section._replace(title=f"{section.title} ({letter})") if letter else section
             groups[section.title if source.is_pair else ""].append(titled)
     return list(filter(_is_filled, comparisons.values())), list(groups.values())
-
-
-def _summary(source: Source, title: str, sql: str, **runs: str) -> Section:
-    try:
-        rows = source.log.query(sql, **runs)
-    except HarnessError as error:
-        return Section(title, note=f"This table is left out. {error}")
-    kept = rows.rows[: source.limits.table_rows]
-    more = len(rows.rows) - len(kept)
-    return Section(
-        title, rows._replace(rows=kept), note=f"{counted(more, 'more row')} left out; --all shows them." * bool(more)
-    )
 
 
 def _is_filled(section: Section) -> bool:

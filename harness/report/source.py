@@ -12,7 +12,7 @@ class Limits(NamedTuple):
     """What keeps the file small and quick. None is no limit."""
 
     cases: int | None = 20_000
-    table_rows: int | None = 200
+    table_rows: int | None = 100
     events: int | None = 60_000
     """In all transcripts together."""
     characters: int | None = 40_000_000

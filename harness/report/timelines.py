@@ -49,7 +49,7 @@ def _sample(source: Source, repeat: int, events: list[Event], parting: Parting |
     sample = {
         "repeat": repeat,
         "statuses": [end["status"] if end and end["type"] == "CaseFinished" else None for end in ends],
-        "left_out": max(side[0].row["events"] - len(side) for side in sides if side),
+        "left_out": max(side[0].row["case_events"] - len(side) for side in sides if side),
         "lines": [[event and _shown(event, source.limits.passage_characters) for event in line] for line in lines],
     }
     if parting:

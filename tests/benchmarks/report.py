@@ -1,13 +1,12 @@
 """How long a report takes to write, and to use: python -m tests.benchmarks.report [CASES ...]
 
 Each case is the workload's chat call with one verdict, or with 12 of which some fail. With TEST_CHROMIUM set, the page
-is timed too, from the action until its result is on screen.
+is timed too, by the CPU time of its process. The search is the first, which unpacks every transcript.
 """
 
 import os
 import sys
 import tempfile
-import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -33,16 +32,22 @@ async def case(ctx, case):
 
 
 def time_page(browser, path):
-    began = time.perf_counter()
     with opened(browser, path) as page:
-        marks = [began, time.perf_counter()]
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable")
+
+        def cpu():
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            return next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime")
+
+        marks = [0, cpu()]
         page.locator(".cell").first.click()
         page.wait_for_selector("#timeline .event", state="attached")
-        marks.append(time.perf_counter())
+        marks.append(cpu())
         page.keyboard.press("Escape")
         page.fill("#search", "no such words")
         page.wait_for_selector("#matrix .empty")
-        marks.append(time.perf_counter())
+        marks.append(cpu())
     return [later - earlier for earlier, later in pairwise(marks)]
 
 
@@ -70,4 +75,4 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as scratch:
                 rows += measure_size(Path(scratch), size, verdicts)
     writing = ["CPU s", "wall s", "peak MB", "file MB"]
-    print_table(["cases", "verdicts a case", "runs", *writing, "load s", "open a case s", "search s"], rows)
+    print_table(["cases", "verdicts a case", "runs", *writing, "load CPU s", "open CPU s", "search CPU s"], rows)

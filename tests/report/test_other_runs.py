@@ -42,6 +42,7 @@ def test_each_bundled_suite_shows_its_summary_straight_from_its_cassettes(report
     open_case(page, case_ids(page)[0], cell=0)
     assert page.locator(".target").count() == 1
     assert not (project.folder / "store").exists()
+    assert str(ROOT) not in project.read("report.html")
 
 
 def test_godots_own_diagnostic_sits_under_the_line_that_it_names(report):
@@ -109,6 +110,13 @@ def test_a_killed_run_shows_what_it_had_done(record, report, server):
     assert case_ids(page) == ["b", "a"]
     open_case(page, "b")
     assert texts(page, ".text.answer") == ["HELLO"]
+
+
+def test_white_space_that_fails_a_verdict_can_be_seen(record, report):
+    record("['a']", ["ctx.verdict('exact', expected='yes', actual='yes \\n')"])
+    page = report()
+    open_case(page, "a")
+    assert texts(page, ".verdict .text") == ["yes", "yes␣↵"]
 
 
 def test_too_many_columns_are_merged_by_name(record, report):

@@ -21,7 +21,10 @@ function fill(node, ...children) {
 
 // The page's data is gzipped JSON in base64. A block is unpacked when it is first needed.
 async function unpack(id) {
-  const bytes = Uint8Array.from(atob(byId(id).textContent), (character) => character.charCodeAt(0));
+  const binary = atob(byId(id).textContent);
+  const bytes = new Uint8Array(binary.length);
+  // Many times quicker than Uint8Array.from, which a search would wait for.
+  for (let index = 0; index < binary.length; index++) bytes[index] = binary.charCodeAt(index);
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 

@@ -102,7 +102,7 @@ function rowView(row, open) {
       element(
         "button",
         { tabindex: -1, "aria-label": label, title: label, onclick: () => open(row) },
-        statuses.map(symbol),
+        row.statuses.map(symbol),
         row.id,
       ),
     ),

@@ -22,7 +22,12 @@ function indented(text) {
   });
 }
 
-const linesOf = (text) => indented(text).replace(/\n+$/, "").split("\n");
+// White space at the end is dropped, unless it may be the very thing that differs.
+function linesOf(text, isExact) {
+  const trimmed = text.trimEnd();
+  const end = isExact ? text.slice(trimmed.length).replace(/\s/g, (space) => (space === "\n" ? "↵" : "␣")) : "";
+  return (indented(trimmed) + end).split("\n");
+}
 
 // What a program said about each line of a file: "main.gd:3", 'main.py", line 3' or "main.c(3".
 function diagnostics(file, output) {
@@ -72,9 +77,10 @@ function changedLines(lines, others) {
 }
 
 function passage(label, text, { role, output, other, query }) {
-  const lines = linesOf(text);
+  const isExact = role === "answer value" || (other !== text && other?.trimEnd() === text.trimEnd());
+  const lines = linesOf(text, isExact);
   const notes = role === "file" ? diagnostics(label, output) : new Map();
-  const changed = other === undefined || other === text ? new Map() : changedLines(lines, linesOf(other));
+  const changed = other === undefined || other === text ? new Map() : changedLines(lines, linesOf(other, isExact));
   const rows = lines.map((line, index) => {
     const [note, instead] = [notes.get(index + 1), changed.get(index)];
     const classes = `line${note ? " faulty" : ""}${changed.has(index) ? " changed" : ""}`;

@@ -58,7 +58,7 @@ function eventView(event, other, query) {
     ),
     passages("asked", (_, index) => (kind === "exec" && index > 0 ? "file" : "ask")),
     event.parameters && parameters(),
-    passages("answered", () => "answer"),
+    passages("answered", (label) => (kind === "verdict" && label ? "answer value" : "answer")),
   );
 }
 
