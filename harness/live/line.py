@@ -124,14 +124,22 @@ class Line:
             self._lost_calls += 1
             if self._lost_calls < _LOST_CALLS_WHEN_DOWN:
                 return
-            if probe and error.status in _PERHAPS_THE_CALLS_FAULT:
-                with contextlib.suppress(AttemptError, TimeoutError):
-                    await self._wait_for_turn()
-                    async with asyncio.timeout(_PROBE_SECONDS):
-                        await probe()
-                    self._note_answer()
+            if probe and error.status in _PERHAPS_THE_CALLS_FAULT and await self._is_up(probe):
+                self._note_answer()
             if self._answers == answers_before:
                 self._go_down(str(error))
+
+    async def _is_up(self, probe: Probe) -> bool:
+        await self._wait_for_turn()
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await probe()
+        except TimeoutError:
+            return False
+        except AttemptError as error:
+            # To refuse a request, it must be there.
+            return not error.retry
+        return True
 
     def _go_down(self, cause: str) -> None:
         self._cause = cause

@@ -124,7 +124,6 @@ def _connection_failure(error: BaseException) -> AttemptError:
         )
         advice = next((advice for sign, advice in _TLS_ADVICE.items() if sign in str(cause)), "")
         said = "the connection was refused" if isinstance(cause, ConnectionRefusedError) else cause
-        # Without the host, which is no part of a cassette.
         return AttemptError(f"Could not connect: {said}. {advice}".strip(), retry=not advice)
     return AttemptError(f"The connection broke ({type(error).__name__}).")
 

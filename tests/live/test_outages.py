@@ -123,6 +123,12 @@ def test_prompts_that_always_fail_do_not_pass_for_an_outage(project, server, ech
     assert {asked.body["max_tokens"] for asked in server.asked if "say" not in asked.prompt} <= {1}
 
 
+def test_a_server_that_refuses_the_one_token_question_is_not_down(project, server, echo):
+    server.script = lambda asked: Raw(500) if "say" in asked.prompt else error(400, "max_tokens is too low.")
+    project.run("record", "echo.py", "--concurrency", 1, expect=3)
+    assert "say word 11" in {asked.prompt for asked in server.asked}
+
+
 def test_the_resume_command_carries_the_flags_that_the_run_needs(project, server, echo, monkeypatch):
     monkeypatch.delenv("HARNESS_BASE_URL")
     healthy = server.script
