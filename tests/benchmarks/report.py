@@ -11,20 +11,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from tests.benchmarks.measuring import measure, print_table, workload_server
-from tests.benchmarks.workload import write_cases
+from tests.benchmarks.workload import SUITE, write_cases
 from tests.report.browser import chromium, opened
 from tests.support import HARNESS
 
-SUITE = """
-import os, random
-from harness import Suite
-
-suite = Suite("workload", cases="cases.jsonl")
-
-@suite.case
-async def case(ctx, case):
-    reply = await ctx.chat(case["input"])
-    ctx.verdict("exact", expected=case["target"], actual=reply.text)
+MORE_VERDICTS = """
+    import os, random
     luck = random.Random(case["id"] + os.environ["LUCK"])
     for check in range(int(os.environ["VERDICTS"]) - 1):
         ctx.verdict("check", expected="yes", actual="yes" if luck.random() < 0.99 else "no", number=check)
@@ -53,7 +45,7 @@ def time_page(browser, path):
 
 def measure_size(folder, cases, verdicts):
     write_cases(folder / "cases.jsonl", cases)
-    (folder / "suite.py").write_text(SUITE)
+    (folder / "suite.py").write_text(SUITE + MORE_VERDICTS)
     with workload_server() as (url, _):
         for command, luck in (("record", "a"), ("replay", "b")):
             settings = {"HARNESS_BASE_URL": url, "LUCK": luck, "VERDICTS": str(verdicts)}
