@@ -1,5 +1,6 @@
 """Joins a streamed reply into the completion that the server would have sent whole."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -11,6 +12,9 @@ from harness.live.failures import AttemptError, parsed, without_error
 Json = dict[str, Any]
 
 OPENINGS = (b"data:", b":", b"event:", b"error:", b"id:", b"retry:")
+
+_DATA_LINE = re.compile(rb"\ndata: *(\S.*)")
+_ERROR_LINE = re.compile(rb"\nerror: *(\S.*)")
 
 
 # A stream has an event for each token. Structs decode three times as fast as dictionaries, and spare the collector.
@@ -62,14 +66,15 @@ def join_stream(content: bytes) -> Json:
 
 def _events(content: bytes) -> tuple[list[bytes], bool]:
     """The data of each event, and whether the stream said that it was done."""
-    lines = content.lstrip().splitlines()
-    if b"error:" in content and (error := next((line[6:] for line in lines if line.startswith(b"error:")), None)):
-        is_json = error.lstrip().startswith(b"{")
-        without_error({"error": parsed(error) if is_json else error.decode(errors="replace")})
-    events = [event for line in lines if line[:5] == b"data:" and (event := line[5:].strip())]
+    lines = b"\n" + content.lstrip().replace(b"\r", b"\n")
+    if error := _ERROR_LINE.search(lines):
+        without_error({"error": parsed(error[1]) if error[1].startswith(b"{") else error[1].decode(errors="replace")})
+    events: list[bytes] = _DATA_LINE.findall(lines)
+    if events:
+        events[-1] = events[-1].rstrip()
     if done := b"[DONE]" in events:
         del events[events.index(b"[DONE]") :]
-    elif events and lines[-1].startswith(b"data:"):
+    elif events and lines.rstrip(b" ").endswith(events[-1]):
         try:
             parsed(events[-1])
         except ValueError:

@@ -5,7 +5,7 @@ import base64
 import functools
 import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, Mapping
 
 import aiohttp
 import httpx
@@ -75,7 +75,7 @@ class Transport:
             deadline.reschedule(asyncio.get_running_loop().time() + self._timeout * _SILENCES_IN_ALL)
             try:
                 content = bytearray()
-                async for chunk in response.aiter_bytes():
+                async for chunk in _chunks(response):
                     content += chunk
                     if len(content) > MAX_REPLY_BYTES:
                         message = f"The reply is over the limit of {MAX_REPLY_BYTES // MEGABYTE} MB."
@@ -112,6 +112,12 @@ def _pool(proxy: str | None) -> httpx.AsyncBaseTransport:
         max_field_size=_LONGEST_HEADER,
     )
     return AiohttpTransport(verify=tls, proxy=through, client=session)
+
+
+def _chunks(response: httpx.Response) -> AsyncIterable[bytes]:
+    """A server streams a chunk for each token, and httpx's decoding layers would handle every one."""
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    return response.aiter_bytes() if "content-encoding" in response.headers else response.stream
 
 
 def _connection_failure(error: BaseException) -> AttemptError:

@@ -24,7 +24,7 @@ EVERY_PATH = """
 
     told = [(await ctx.chat(f"my key is {key}")).text]
     page = await ctx.http("POST", f"/page?api_key={key}", endpoint="default", headers={"x-api-key": key}, json=[key])
-    told += [page.text, page.headers["link"], "x-echo" in page.headers, await ctx.call(returns)]
+    told += [page.text, page.headers["link"], sorted(page.headers), await ctx.call(returns)]
     told += [(await ctx.exec("sh", ["-c", 'echo "$0 $HARNESS_API_KEY"; cat in >&2', key], files={"in": key})).stdout]
     try:
         await ctx.call(raises)
