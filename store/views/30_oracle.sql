@@ -35,15 +35,12 @@ WITH judged AS (
         arg_min(message, field) AS reason,
         min(status) FILTER (NOT is_graded) AS stop
     FROM oracle_verdicts WHERE field IN ('oracle', 'utterance') GROUP BY ALL
-), wordings AS (
-    SELECT
-        run_id, case_id, repeat, content_hash,
-        row_number() OVER (PARTITION BY run_id, wording ORDER BY case_id, repeat) > 1 AS is_duplicate,
-        count(DISTINCT meaning) OVER (PARTITION BY run_id, wording) > 1 AS conflicts
-    FROM (
-        SELECT run_id, case_id, repeat, content_hash, dimensions['wording'] AS wording, dimensions['meaning'] AS meaning
-        FROM events WHERE type = 'ArtifactProduced' AND name = 'golden.jsonl'
-    )
+), produced AS NOT MATERIALIZED (
+    SELECT run_id, case_id, repeat, content_hash, dimensions['wording'] AS wording, dimensions['meaning'] AS meaning
+    FROM events WHERE type = 'ArtifactProduced' AND name = 'golden.jsonl'
+), shared_wordings AS (
+    SELECT run_id, wording, min(case_id || ' ' || repeat) AS keeper, min(meaning) != max(meaning) AS conflicts
+    FROM produced GROUP BY run_id, wording HAVING count(*) > 1
 )
 SELECT
     run_id, case_id, repeat, style,
@@ -51,13 +48,13 @@ SELECT
         WHEN stop IS NOT NULL THEN stop
         WHEN content_hash IS NULL THEN coalesce(setback, 'error')
         WHEN conflicts THEN 'ambiguous'
-        WHEN is_duplicate THEN 'duplicate'
+        WHEN keeper != case_id || ' ' || repeat THEN 'duplicate'
         ELSE 'golden'
     END AS outcome,
-    truth, reason, text AS record
+    truth, reason, content_hash AS record_hash
 FROM judged
-LEFT JOIN wordings USING (run_id, case_id, repeat)
-LEFT JOIN bodies ON hash = content_hash;
+LEFT JOIN produced USING (run_id, case_id, repeat)
+LEFT JOIN shared_wordings USING (run_id, wording);
 
 -- How often each style needed a second try, and how often no try said its parameters.
 CREATE OR REPLACE VIEW oracle_quarantine_by_style AS

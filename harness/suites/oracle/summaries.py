@@ -3,7 +3,11 @@
 _RUN = "run_id = getvariable('run')"
 
 EXPORTS = {
-    "golden.jsonl": f"SELECT record FROM oracle_records WHERE {_RUN} AND outcome = 'golden' ORDER BY case_id, repeat"
+    # A line begins with its id, so this is the order of ids.
+    "golden.jsonl": f"""
+        SELECT text FROM bodies
+        WHERE hash IN (SELECT record_hash FROM oracle_records WHERE {_RUN} AND outcome = 'golden') ORDER BY text
+    """
 }
 
 INJECT = {
