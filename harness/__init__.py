@@ -26,10 +26,10 @@ if TYPE_CHECKING:
         Refused,
         Rejected,
     )
-    from harness.loading import load_object
     from harness.run.result import RunResult
     from harness.suite import Suite
     from harness.tables import read_document, read_models, read_rows
+    from harness.user_code import load_object
 
 __all__ = [
     "Backend",
@@ -77,7 +77,7 @@ _HOMES = {
     "effects.function": "Function",
     "effects.reply": "Reply schema_problems",
     "effects.tool": "ExecResult Tool",
-    "loading": "load_object",
+    "user_code": "load_object",
     "run.result": "RunResult",
     "suite": "Suite",
     "tables": "read_document read_models read_rows",

@@ -19,7 +19,7 @@ from harness.effects.tool import Tool
 from harness.encoding import as_text, dumps, loads
 from harness.errors import FunctionFailed, InputError, Refused
 from harness.live.settings import variable
-from harness.loading import load_object
+from harness.user_code import load_object
 
 REFUSING_STATUSES = (400, 422)
 REFUSING_EXIT_CODE = 65

@@ -1,4 +1,4 @@
-"""Limits, each set well above real use. docs/limits.md lists them."""
+"""Limits, each set well above real use. docs/commands.md lists them."""
 
 MEGABYTE = 1 << 20
 

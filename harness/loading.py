@@ -1,18 +1,11 @@
-"""Loads users' Python files, and words their exceptions as a line with a place."""
+"""Finds the suite that a user names."""
 
-import contextlib
-import importlib
-import sys
-import sysconfig
-import traceback
-from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
-from harness.errors import HarnessError, InputError
+from harness.errors import InputError
 from harness.paths import relative
 from harness.suite import Suite
+from harness.user_code import load_file, load_object
 
 BUNDLED_SUITES = {
     "godot": "harness.suites.godot.suite:suite",
@@ -20,9 +13,6 @@ BUNDLED_SUITES = {
     "oracle-eval": "harness.suites.oracle.evaluate:suite",
     "paraphrase": "harness.suites.paraphrase.suite:suite",
 }
-
-_PACKAGE = Path(__file__).parent
-_NOT_THE_USERS = (str(_PACKAGE), "<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 
 
 def load_suite(reference: str | Path | Suite) -> Suite:
@@ -45,58 +35,3 @@ def load_suite(reference: str | Path | Suite) -> Suite:
     [suite] = chosen.values()
     suite.reference = relative(file) + (f":{variable}" if variable else "")
     return suite
-
-
-def load_object(reference: str, *, beside: Path | None = None) -> Any:
-    """What FILE.py:NAME or package.module:NAME names. A file is looked for in `beside`, or the working folder."""
-    home, _, name = reference.rpartition(":")
-    if not (home and name):
-        raise InputError(f"{reference!r} should be FILE.py:NAME or package.module:NAME.")
-    with explained(f"Cannot load {home}"):
-        module = load_file((beside or Path()) / home) if home.endswith(".py") else importlib.import_module(home)
-    if not hasattr(module, name):
-        raise InputError(f"{home} has no {name!r}.")
-    return getattr(module, name)
-
-
-def load_file(path: Path) -> ModuleType:
-    """Runs the file afresh, with its folder importable. Cached bytecode could hide an edit made a moment ago."""
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
-    absolute = path.absolute()
-    # A name of its own, so that a file called json.py replaces nothing.
-    module = sys.modules[f"harness_user_{path.stem}"] = ModuleType(f"harness_user_{path.stem}")
-    module.__file__ = str(absolute)
-    if str(absolute.parent) not in sys.path:
-        sys.path.append(str(absolute.parent))
-    with explained(f"Cannot load {path}"):
-        exec(compile(path.read_bytes(), absolute, "exec"), vars(module))
-    return module
-
-
-@contextlib.contextmanager
-def explained(doing: str) -> Iterator[None]:
-    """Turns an exception from users' code into a message."""
-    try:
-        yield
-    except HarnessError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{doing}: {describe_exception(error)}") from error
-
-
-def is_users_file(file: str) -> bool:
-    return not file.startswith(_NOT_THE_USERS)
-
-
-def describe_exception(error: BaseException) -> str:
-    if isinstance(error, HarnessError):
-        return str(error)
-    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    theirs = [frame for frame in frames if is_users_file(frame[0])]
-    bundled = [frame for frame in frames if frame[0].startswith(str(_PACKAGE / "suites"))]
-    what = f"{type(error).__name__}: {error}".removesuffix(": ").replace(f"{Path.cwd()}/", "")
-    if isinstance(error, SyntaxError) or not (theirs or bundled):
-        return what
-    file, line = (bundled or theirs)[-1]
-    return f"{what} ({Path(file).name}, line {line})"

@@ -190,3 +190,22 @@ def test_a_mistake_in_a_suite_is_named_before_anything_runs(project, source, mes
     project.write("s.py", f"from harness import Suite; from asyncio import sleep as idle\n{source}\n")
     assert message in project.harness("record", "s.py", expect=2).stderr
     assert not Path("store").exists()
+
+
+def test_what_a_suite_prints_stays_out_of_the_result(project):
+    project.write(
+        "s.py", SETTINGS.replace("class Settings", "print('loading')\n    class Settings") + "        print('running')"
+    )
+    outcome = project.spawn("record", "s.py", "--format", "json")
+    assert outcome.json[0]["passed"] == 1
+    assert outcome.stderr.startswith("loading\nrunning\n")
+
+
+def test_a_cookie_that_a_service_issues_is_not_stored_by_way_of_an_artifact(project, server):
+    server.script = lambda asked: Raw(200, {}, {"set-cookie": "session=canary-cookie-000001; Path=/"})
+
+    async def case(ctx, _):
+        ctx.artifact("cookie.txt", (await ctx.http("POST", "/login", endpoint="default")).headers["set-cookie"])
+
+    record(case)
+    assert "canary" not in project.read("cassettes/s.json")

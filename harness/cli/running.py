@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -89,9 +90,13 @@ def _run(
     cluster: str | None = None,
     **given: Any,
 ) -> NoReturn:
-    with _reporting(junit) as report, make_plan(**given) as plan:
+    # What a suite prints is no part of the result.
+    aside = contextlib.redirect_stdout(sys.stderr)
+    with _reporting(junit) as report, contextlib.ExitStack() as held:
+        with aside:
+            plan = held.enter_context(make_plan(**given))
         baseline_id = None if baseline is None else settle_baseline(plan, baseline)
-        with progress_bar() as watchers:
+        with progress_bar() as watchers, aside:
             result = _execute(plan, cluster, [*watchers, report] if report else watchers)
         print_result(result, format)
         checks = check_gates(result, fail_under, baseline_id, functools.partial(print_comparison, format))
@@ -101,7 +106,7 @@ def _run(
         print_checks(result, checks, format)
     # A cluster's run is finished through its cassette, as its notes say.
     if not cluster or result.mode == "replay":
-        for line in next_steps(plan, result, given["base_url"]):
+        for line in next_steps(plan, result, given):
             tell(line)
     raise click.exceptions.Exit(EXIT_CODES[gated_status(result, checks)])
 

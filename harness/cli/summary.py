@@ -1,7 +1,7 @@
 """What is printed when a run ends."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -52,10 +52,10 @@ def print_checks(result: RunResult, checks: Sequence[Check], format: str) -> Non
         say(f"No gate can pass a run whose status is {result.status}.", format)
 
 
-def next_steps(plan: Plan, result: RunResult, base_url: str | None = None) -> Iterator[str]:
+def next_steps(plan: Plan, result: RunResult, given: Mapping[str, object] = {}) -> Iterator[str]:
     unfinished = result.status in ("blocked", "interrupted") or (result.status == "error" and result.calls["live"])
     if result.mode != "replay" and (unfinished or result.mode == "fallback"):
-        yield f"To finish it without paying twice:  {resume_command(plan, result.run_id, base_url)}"
+        yield f"To finish it without paying twice:  {resume_command(plan, result.run_id, given)}"
         if result.status == "blocked" and result.cassette.exists():
             yield f"To replay the cassette meanwhile:   {replay_command(plan)}"
     elif result.status == "diverged":

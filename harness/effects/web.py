@@ -8,7 +8,15 @@ from harness.calls import Request, Response
 from harness.effects.caller import Caller
 from harness.effects.endpoint import Endpoint
 from harness.effects.service import Service
-from harness.effects.wire import Sent, credentials_in, restored_response, stored_request, stored_response, tokens_issued
+from harness.effects.wire import (
+    Sent,
+    credentials_in,
+    restored_response,
+    sessions_issued,
+    stored_request,
+    stored_response,
+    tokens_issued,
+)
 from harness.errors import Refused
 from harness.live.address import locate, parse_url
 from harness.live.attempts import Attempts
@@ -44,7 +52,7 @@ async def http(caller: Caller, endpoint: Endpoint | None, sent: Sent, *, in_api:
         if received.status in UNAVAILABLE:
             raise unavailable(received)
         answers.append(received)
-        tokens = tokens_issued(received)
+        tokens = tokens_issued(received) + sessions_issued(received)
         for token in tokens:
             world.secrets.add(token)
         return stored_response(received, secrets.including(tokens))

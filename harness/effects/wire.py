@@ -83,6 +83,11 @@ def tokens_issued(received: Received) -> list[str]:
     return list(filter(_GENERATED.fullmatch, _values(received.content.decode(errors="replace"), _TOKEN)))
 
 
+def sessions_issued(received: Received) -> list[str]:
+    values = (cookie.partition(";")[0].partition("=")[2] for cookie in cookies_set(received.headers))
+    return list(filter(_GENERATED.fullmatch, values))
+
+
 def cookies_set(headers: Mapping[str, str]) -> list[str]:
     """A line for each cookie, as the server sent them."""
     return [line for line in _BETWEEN_COOKIES.split(headers.get("set-cookie", "")) if "=" in line.partition(";")[0]]

@@ -12,8 +12,8 @@ from typing import Any
 from harness.effects import place
 from harness.errors import Diverged
 from harness.interop.cases import origin
-from harness.loading import is_users_file
 from harness.paths import relative
+from harness.user_code import is_users_file
 
 _WATCHED = frozenset({"socket.connect", "socket.sendto", "socket.getaddrinfo", "http.client.send"})
 

@@ -6,8 +6,8 @@ from harness.context import Context
 from harness.effects.caller import Caller
 from harness.errors import CaseStopped, Diverged, Rejected
 from harness.events import VerdictRecorded
-from harness.loading import describe_exception
 from harness.status import Status, VerdictStatus, worst
+from harness.user_code import describe_exception
 
 
 async def close_case(ctx: Context, caller: Caller, raised: BaseException | None) -> tuple[Status, str | None]:

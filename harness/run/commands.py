@@ -1,6 +1,7 @@
 """The exact commands that carry a run on, ready to paste."""
 
 import shlex
+from collections.abc import Mapping
 
 from pydantic_core import to_jsonable_python
 
@@ -10,8 +11,12 @@ from harness.redaction import Secrets
 from harness.run.plan import Plan, default_cassette
 
 
-def resume_command(plan: Plan, run_id: str, base_url: str | None) -> str:
-    return _command("resume", run_id, *_store(plan), *(["--base-url", base_url] if base_url else []))
+def resume_command(plan: Plan, run_id: str, given: Mapping[str, object]) -> str:
+    """Repeats the flags that say how to reach the service, which the log does not keep."""
+    flags = ["--no-stream"] * (given.get("stream") is False)
+    for name in ("base_url", "model", "dialect", "timeout", "wait", "rate", "concurrency"):
+        flags += [f"--{name.replace('_', '-')}", str(given[name])] if given.get(name) is not None else []
+    return _command("resume", run_id, *_store(plan), *flags)
 
 
 def replay_command(plan: Plan) -> str:

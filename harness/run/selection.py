@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from harness.encoding import text_hash
 from harness.errors import InputError
 from harness.events import SHARED, Recipe
-from harness.loading import explained
 from harness.suite import Case, Suite
+from harness.user_code import explained
 
 _KEPT_IN_MEMORY = 20_000
 """More cases than this are read a second time instead."""
