@@ -15,7 +15,8 @@ from harness.log.reading import Log
 _COPY = {
     "events": "FROM events WHERE run_id IN (SELECT unnest($runs))",
     "bodies": """FROM bodies WHERE hash IN (
-        SELECT unnest([request_hash, response_hash, content_hash]) FROM events WHERE run_id IN (SELECT unnest($runs)))""",
+        SELECT unnest([request_hash, response_hash, content_hash])
+        FROM events WHERE run_id IN (SELECT unnest($runs)))""",
 }
 
 

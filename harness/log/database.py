@@ -3,7 +3,9 @@
 import functools
 import random
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 from filelock import FileLock
@@ -15,9 +17,16 @@ from harness.log.journal import journal_folder
 from harness.paths import BUNDLED
 
 Connection = duckdb.DuckDBPyConnection
+T = TypeVar("T")
+
+_FRUGAL_MEMORY = "320MB"
+_NO_LIMITS = "RESET threads; RESET memory_limit"
 
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
+    # Gives memory back at once, which takes a tenth off a run's peak.
+    "allocator_flush_threshold": "1MB",
+    "allocator_bulk_deallocation_flush_threshold": "1MB",
     "python_enable_replacements": False,
     # The oldest storage with zstd, so that DuckDB clients from 1.2 on open the file.
     "storage_compatibility_version": "v1.2.0",
@@ -58,6 +67,20 @@ def connect(store: Path, *, read_only: bool, patience: float) -> Connection:
                     f"runs keep their events in the journal meanwhile.\n{cause.partition('. See also')[0]}"
                 ) from error
         time.sleep(random.uniform(0.02, 0.1))
+
+
+def frugally(connection: Callable[[], Connection], work: Callable[[Connection], T]) -> T:
+    """Left alone, DuckDB keeps what it touches in most of the machine's memory. Work that needs more is done again."""
+    try:
+        with connection() as limited:
+            limited.execute(f"SET threads = 1; SET memory_limit = '{_FRUGAL_MEMORY}'")
+            done = work(limited)
+            limited.execute(_NO_LIMITS)
+            return done
+    except (duckdb.OutOfMemoryException, duckdb.FatalException, duckdb.TransactionException):
+        with connection() as free:
+            free.execute(_NO_LIMITS)
+            return work(free)
 
 
 def create(store: Path) -> None:

@@ -13,11 +13,15 @@ from filelock import Timeout
 
 from harness.errors import LogError
 from harness.events import FORMAT
+from harness.limits import MEGABYTE
 from harness.log import database
 from harness.log.database import Connection
 from harness.log.journal import SEGMENT_BYTES, journal_folder, run_lock
 
 logger = logging.getLogger("harness")
+
+_STEPS = 16
+_LARGEST_STEP = 32 * MEGABYTE
 
 # Threads share one DuckDB instance, so its file lock does not keep them apart.
 _folding = threading.Lock()
@@ -29,13 +33,17 @@ def segments(store: Path) -> list[Path]:
 
 def fold(store: Path, *, patience: float) -> None:
     """Brings the log up to date with every journal, running or not. Raises LogHeld if it cannot get the file."""
+
+    def update(connection: Connection) -> None:
+        if not database.views_are_current(connection, store):
+            database.install_views(connection)
+        fold_into(connection, store)
+
     try:
         if not store.exists():
             database.create(store)
-        with _folding, database.connect(store, read_only=False, patience=patience) as connection:
-            if not database.views_are_current(connection, store):
-                database.install_views(connection)
-            fold_into(connection, store)
+        with _folding:
+            database.frugally(lambda: database.connect(store, read_only=False, patience=patience), update)
     except (OSError, duckdb.Error) as error:
         raise LogError(
             f"Cannot update the log {store}: {str(error).splitlines()[0]}\n"
@@ -84,13 +92,15 @@ def _batches(files: list[Path]) -> Iterator[dict[Path, bytes]]:
     """A test session leaves thousands of tiny journals, and a statement for each would scan the log as often."""
     batch: dict[Path, bytes] = {}
     size = 0
+    # Small steps keep an ordinary run's memory low; large ones keep a huge run from scanning the log too often.
+    full = min(max(len(files) * SEGMENT_BYTES // _STEPS, SEGMENT_BYTES), _LARGEST_STEP)
     for file in files:
         # An import that fails takes its journal back.
         with contextlib.suppress(FileNotFoundError):
             batch[file] = file.read_bytes()
             _check_format(file, batch[file])
             size += len(batch[file])
-        if size >= SEGMENT_BYTES:
+        if size >= full:
             yield batch
             batch, size = {}, 0
     if batch:

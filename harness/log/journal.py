@@ -13,8 +13,8 @@ from harness.errors import LogError
 from harness.events import FORMAT, Event
 from harness.limits import MEGABYTE
 
-SEGMENT_BYTES = 32 * MEGABYTE
-"""Bounds the memory of a fold, and what a query during a run reads again."""
+SEGMENT_BYTES = 2 * MEGABYTE
+"""Bounds the smallest step of a fold, and what a query during a run reads again."""
 _BUFFERED_EVENTS = 512
 
 

@@ -11,7 +11,7 @@ from harness.events import SHARED, Recipe
 from harness.suite import Case, Suite
 from harness.user_code import explained
 
-_KEPT_IN_MEMORY = 20_000
+_KEPT_IN_MEMORY = 2_000
 """More cases than this are read a second time instead."""
 
 
