@@ -1,9 +1,8 @@
 """The one boundary to the outside world: a request goes out and a response comes back."""
 
-import json
 from typing import Any, NamedTuple
 
-from harness.encoding import dumps, text_hash
+from harness.encoding import dumps, reread, text_hash
 from harness.events import CallFinished, Kind, Source
 
 EMBEDDINGS = "POST /v1/embeddings"
@@ -74,7 +73,7 @@ class Call(NamedTuple):
 
 def _answer_and_usage(body: str) -> tuple[str | None, dict[str, int]]:
     try:
-        reply = json.loads(body)
+        reply = reread(body)
         counts = (reply.get("usage") or {}).items()
         usage = {name: count for name, count in counts if type(count) is int and 0 <= count < 1 << 31}
         if "choices" not in reply:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_jsonable_python
 
 from harness.limits import MAX_NESTING
 
@@ -29,6 +29,11 @@ def storable(text: str) -> str:
 def dumps(value: object, *, sort_keys: bool = False) -> str:
     """JSON that loses nothing: NaN, NUL, lone surrogates and integers of any size all come back."""
     return storable((_SORTED if sort_keys else _ORDERED).encode(value))
+
+
+def reread(text: str) -> Any:
+    """Parses what `dumps` wrote. The quick parser knows all of it but lone surrogates."""
+    return json.loads(text) if "\\ud" in text else from_json(text, cache_strings="keys")
 
 
 def loads(text: str | bytes, **options: Any) -> Any:

@@ -8,8 +8,20 @@ FROM (
 ) ANTI JOIN bodies USING (hash)
 GROUP BY hash;
 
+INSERT INTO long_values
+SELECT hash, any_value(text)
+FROM (
+    SELECT expected_hash AS hash, expected AS text FROM journal WHERE expected_hash IS NOT NULL
+    UNION ALL SELECT actual_hash, actual FROM journal WHERE actual_hash IS NOT NULL
+) ANTI JOIN long_values USING (hash)
+GROUP BY hash;
+
 INSERT INTO events BY NAME
-SELECT * EXCLUDE (request, response, content) REPLACE (make_timestamp(logged_at) AS logged_at)
+SELECT * EXCLUDE (request, response, content) REPLACE (
+    make_timestamp(logged_at) AS logged_at,
+    if(expected_hash IS NULL, expected, NULL) AS expected,
+    if(actual_hash IS NULL, actual, NULL) AS actual
+)
 FROM journal
 ORDER BY run_id, seq;
 

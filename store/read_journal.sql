@@ -3,7 +3,10 @@ CREATE OR REPLACE TEMP TABLE journal AS
 WITH folded AS (
     SELECT run_id, max(seq) AS last FROM events WHERE run_id IN (SELECT unnest(string_split($runs, ','))) GROUP BY run_id
 )
-SELECT * EXCLUDE (last)
+SELECT
+    * EXCLUDE (last),
+    CASE WHEN strlen(expected) > 200 THEN md5(expected) END AS expected_hash,
+    CASE WHEN actual = expected THEN expected_hash WHEN strlen(actual) > 200 THEN md5(actual) END AS actual_hash
 FROM read_json($path, format = 'newline_delimited', maximum_object_size = $longest, columns = {
     run_id: 'VARCHAR', seq: 'BIGINT', logged_at: 'BIGINT', format: 'SMALLINT', type: 'VARCHAR',
     case_id: 'VARCHAR', repeat: 'INTEGER', step: 'VARCHAR', position: 'VARCHAR',

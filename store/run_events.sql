@@ -6,7 +6,7 @@ WITH outdated AS (
     QUALIFY version <> first(version) OVER (PARTITION BY service ORDER BY list_position($runs, run_id) DESC)
 ), picked AS MATERIALIZED (
     SELECT * EXCLUDE (format, data)
-    FROM events ANTI JOIN outdated USING (run_id, name)
+    FROM whole_events ANTI JOIN outdated USING (run_id, name)
     WHERE run_id IN (SELECT unnest($runs)) AND case_id IN (SELECT unnest($cases::JSON::VARCHAR[]))
         AND if($paid, source = 'live', type <> 'AttemptFailed')
 ), texts AS MATERIALIZED (

@@ -30,6 +30,8 @@ CREATE TABLE events (
     duration_ms DOUBLE,
     expected VARCHAR,
     actual VARCHAR,
+    expected_hash VARCHAR,  -- set in place of a long value, which is in long_values
+    actual_hash VARCHAR,
     decided_by VARCHAR,
     value DOUBLE,
     dimensions MAP(VARCHAR, VARCHAR),
@@ -38,6 +40,12 @@ CREATE TABLE events (
 
 -- The exact text of each request, response and artifact, once however many runs hold it.
 CREATE TABLE bodies (
+    hash VARCHAR NOT NULL,
+    text VARCHAR NOT NULL USING COMPRESSION zstd
+);
+
+-- Each expected or actual value of over 200 bytes, once. The views put them back in place.
+CREATE TABLE long_values (
     hash VARCHAR NOT NULL,
     text VARCHAR NOT NULL USING COMPRESSION zstd
 );

@@ -1,6 +1,5 @@
 """A run spread over machines is the run that one machine would have made."""
 
-import time
 from urllib.parse import urlsplit
 
 import pytest

@@ -12,7 +12,7 @@ from harness.render.rows import csv_text, json_text
 TABLE_ENDINGS = ".parquet, .csv or .jsonl"
 
 _EVENTS = """
-    WITH own AS (FROM events WHERE run_id = getvariable('run')),
+    WITH own AS (FROM whole_events WHERE run_id = getvariable('run')),
     texts AS (FROM bodies_of((SELECT flatten(list([request_hash, response_hash, content_hash])) FROM own)))
     SELECT own.*, requests.text AS request, responses.text AS response, contents.text AS content
     FROM own

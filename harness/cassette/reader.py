@@ -120,7 +120,7 @@ class Cassette:
             raise ValueError("it is not laid out by line")
         header = read_header(path, from_json(header_line.removeprefix(layout.HEADER)))
         for start, line in _lines_until(file, layout.INTERACTIONS):
-            case = from_json(line)
+            case = from_json(line, cache_strings="keys")
             key = (case["id"], case["repeat"])
             if key in cases or case["status"] not in STATUSES or (type(key[0]), type(key[1])) != (str, int):
                 raise ValueError(f"case {key[0]!r} is repeated or has no valid status")
@@ -128,7 +128,7 @@ class Cassette:
             spans.extend((number, start, start + len(line), 0, 0))
         previous = None
         for start, line in _lines_until(file, layout.CLOSING):
-            span = cases[layout.interaction_key(from_json(line))]
+            span = cases[layout.interaction_key(from_json(line, cache_strings="keys"))]
             if span != previous:
                 if spans[span + 4] or spans[span] != number:
                     raise ValueError("a case's calls are not together")

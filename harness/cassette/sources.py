@@ -14,6 +14,8 @@ from harness.log.reading import Log
 
 _COPY = {
     "events": "FROM events WHERE run_id IN (SELECT unnest($runs))",
+    "long_values": """FROM long_values WHERE hash IN (
+        SELECT unnest([expected_hash, actual_hash]) FROM events WHERE run_id IN (SELECT unnest($runs)))""",
     "bodies": """FROM bodies WHERE hash IN (
         SELECT unnest([request_hash, response_hash, content_hash])
         FROM events WHERE run_id IN (SELECT unnest($runs)))""",

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import threading
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
@@ -44,7 +43,7 @@ class Caller:
         self._slots: asyncio.Semaphore | None = None
         # A case's threads make calls too.
         self._numbering = threading.Lock()
-        self._next_occurrence: Counter[tuple[str, Request]] = Counter()
+        self._next_occurrence: dict[tuple[str, Request], int] = {}
         self._taken: set[tuple[str, Request, int]] = set()
 
     def where(self) -> dict[str, Any]:
@@ -78,9 +77,8 @@ class Caller:
         board, where, branch = self.board, self.where(), self.enlist()
         route = board.routes.get(service.key) or await board.route(service)
         step = where["step"]
-        request = request._replace(
-            target=board.world.secrets.remove(request.target), body=board.world.secrets.remove(request.body)
-        )
+        remove = board.world.secrets.remove
+        request = Request(request.kind, request.service, remove(request.target), remove(request.body))
         request_at = functools.partial(self._with_seed if seeded else _as_it_is, request, step)
         with self._numbering:
             occurrence = self._occurrence(step, request, branch, request_at)
@@ -139,7 +137,7 @@ class Caller:
     def _with_seed(self, request: Request, step: str, occurrence: int) -> Request:
         drawn = text_hash(str(self.board.seed), self.case_id, str(self.repeat), step, str(occurrence))
         # Below 2**31, which every server accepts.
-        return request._replace(body=f'{request.body[:-1]},"seed":{int(drawn[:8], 16) >> 1}}}')
+        return Request(*request[:-1], f'{request.body[:-1]},"seed":{int(drawn[:8], 16) >> 1}}}')
 
     def _occurrence(self, step: str, request: Request, branch: str, request_at: Callable[[int], Request]) -> int:
         occurrence = None
@@ -147,8 +145,8 @@ class Caller:
             if occurrence is None and recording:
                 occurrence = recording.occurrence_of(step, branch, request_at)
         while occurrence is None or (step, request, occurrence) in self._taken:
-            occurrence = self._next_occurrence[step, request]
-            self._next_occurrence[step, request] += 1
+            occurrence = self._next_occurrence.get((step, request), 0)
+            self._next_occurrence[step, request] = occurrence + 1
         self._taken.add((step, request, occurrence))
         return occurrence
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from pydantic import BaseModel, ValidationError
 
-from harness.encoding import dumps, loads
+from harness.encoding import dumps, loads, reread
 from harness.errors import InvalidReply
 from harness.live.dialects import CHOICE_KEY
 
@@ -60,7 +60,7 @@ def read_reply(
     body: str, schema: Schema | None, choices: Sequence[str] | None, *, wrapped: bool, thinking: bool, check: bool
 ) -> Reply:
     """Raises InvalidReply, named for what is wrong, unless `check` is off."""
-    raw = json.loads(body)
+    raw = reread(body)
     choice = raw["choices"][0]
     message, finish_reason = choice["message"], choice.get("finish_reason")
     text = message.get("content") or ""

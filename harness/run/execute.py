@@ -94,6 +94,8 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
                 run.report_unasked(
                     key for key in plan.cassette if key[0] not in selection.ids and selection.takes(key[0])
                 )
+            # Before the fold, which is when a run needs most memory.
+            selection.release()
             run.finish()
     except asyncio.CancelledError:
         pass

@@ -11,7 +11,7 @@ from harness.events import SHARED, Recipe
 from harness.suite import Case, Suite
 from harness.user_code import explained
 
-_KEPT_IN_MEMORY = 2_000
+_KEPT_IN_MEMORY = 10_000
 """More cases than this are read a second time instead."""
 
 
@@ -50,6 +50,9 @@ class Selection:
         if self.count <= _KEPT_IN_MEMORY:
             return iter(self._kept)
         return (item for item in self._read() if self.takes(item[0]))
+
+    def release(self) -> None:
+        self._kept.clear()
 
     def takes(self, case_id: str) -> bool:
         shard = self._recipe.shard

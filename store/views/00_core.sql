@@ -1,5 +1,14 @@
 -- One view for each kind of event. Files in this folder are installed in order of their names.
 
+-- `events`, with long expected and actual values back in their place.
+CREATE OR REPLACE VIEW whole_events AS
+SELECT events.* EXCLUDE (expected_hash, actual_hash) REPLACE (
+    coalesce(expected, wanted.text) AS expected, coalesce(actual, got.text) AS actual
+)
+FROM events
+LEFT JOIN long_values AS wanted ON wanted.hash = expected_hash
+LEFT JOIN long_values AS got ON got.hash = actual_hash;
+
 -- Each finished case, once for each repeat.
 CREATE OR REPLACE VIEW cases AS
 SELECT run_id, case_id, repeat, status, message, outcome_hash AS digest, duration_ms, logged_at AS finished_at
@@ -39,7 +48,7 @@ FROM events WHERE type = 'OutputRejected';
 -- Each verdict. expected and actual are text: a string as it is, anything else as JSON.
 CREATE OR REPLACE VIEW verdicts AS
 SELECT run_id, case_id, repeat, step, position, name, expected, actual, status, decided_by, message, dimensions
-FROM events WHERE type = 'VerdictRecorded';
+FROM whole_events WHERE type = 'VerdictRecorded';
 
 -- Each score.
 CREATE OR REPLACE VIEW scores AS

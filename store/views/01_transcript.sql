@@ -5,7 +5,7 @@ SELECT
     name, kind, target, source, status, status_code, attempt, duration_ms, prompt, prompt_tokens, completion_tokens,
     message, expected, actual, decided_by, value, dimensions,
     requests.text AS request, responses.text AS response, contents.text AS content
-FROM events
+FROM whole_events
 LEFT JOIN bodies AS requests ON requests.hash = if(type = 'AttemptFailed', NULL, request_hash)
 LEFT JOIN bodies AS responses ON responses.hash = response_hash
 LEFT JOIN bodies AS contents ON contents.hash = content_hash

@@ -4,9 +4,9 @@ SELECT
     run_id, suite, case_id, repeat, name AS field,
     coalesce(nullif(regexp_extract(case_id, '^TC-SYN-[^-]+-(.+)', 1), ''), 'unknown') AS style,
     expected, actual, status, decided_by, message, status IN ('passed', 'failed') AS is_graded
-FROM events
+FROM verdicts
 JOIN (SELECT run_id, data ->> '$.recipe.suite' AS suite FROM events WHERE seq = 0) USING (run_id)
-WHERE type = 'VerdictRecorded' AND suite IN ('oracle-inject', 'oracle-eval');
+WHERE suite IN ('oracle-inject', 'oracle-eval');
 
 -- The verdicts on arguments, each with the band that its true value falls in.
 CREATE OR REPLACE VIEW oracle_arguments AS

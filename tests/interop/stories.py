@@ -40,4 +40,4 @@ def line_of(project, text):
 def everything_stored(project):
     """The cassettes, and every event and body in the log."""
     files = "".join(path.read_text(encoding="utf-8") for path in project.folder.glob("cassettes/*"))
-    return files + str(project.sql("FROM events")) + str(project.sql("FROM bodies"))
+    return files + str(project.sql("FROM whole_events")) + str(project.sql("FROM bodies"))

@@ -44,7 +44,7 @@ def everything_written(project, *outputs):
     texts = [*outputs, *map(str, files), *(path.read_bytes().decode("latin-1") for path in files)]
     for store in project.folder.rglob("*.duckdb"):
         with duckdb.connect(store, read_only=True) as log:
-            texts += [str(log.sql(f"FROM {table}").fetchall()) for table in ("events", "bodies")]
+            texts += [str(log.sql(f"FROM {table}").fetchall()) for table in ("events", "bodies", "long_values")]
     return "\n".join(texts)
 
 

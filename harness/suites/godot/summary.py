@@ -7,7 +7,6 @@ _SCORES = """
 
 SUMMARY = {
     "Cells as expected, beside a judge that always says yes or always says no": f"""
-        -- beside totals
         SELECT {_SCORES} FROM godot_scores WHERE run_id = getvariable('run') ORDER BY cells
     """,
     "Each whole run, beside a judge that always says yes or always says no": f"""
