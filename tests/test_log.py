@@ -95,3 +95,18 @@ def test_help_and_a_replay_import_only_what_they_use(project, recorded):
 
     assert not imported("--help") & {"duckdb", "pydantic", "asyncio"}
     assert imported("replay", "echo.py") & {"duckdb", "httpx", "vcr", "jsonschema", "tenacity", "rich"} == {"duckdb"}
+
+
+def test_long_verdict_values_are_stored_once_and_come_back_whole(project, server):
+    project.write("echo.py", ECHO_SUITE.replace('f"word {n}"', 'f"word {n}" * 50'))
+    server.script = lambda asked: asked.prompt.upper().replace("WORD 3", "WORD THREE")
+    project.run("record", "echo.py", expect=1)
+    project.run("replay", "echo.py", expect=1)
+    assert project.value("SELECT count(*) FROM long_values") == 13
+    whole = {"expected": "SAY " + "WORD 3" * 50, "actual": "SAY " + "WORD THREE" * 50}
+    assert project.sql("SELECT DISTINCT expected, actual FROM verdicts WHERE status = 'failed'") == [whole]
+    assert whole["actual"] in project.harness("show", "latest", "c03").stdout.partition("verdict echoed")[2]
+    project.harness("export", "latest~1", "-o", "again.json")
+    assert project.read("again.json") == project.read("cassettes/echo.json")
+    mixed = project.harness("diff", "latest", "again.json", "--format", "json").json
+    assert (mixed[0]["actual_a"], mixed[0]["actual_b"]) == (whole["actual"],) * 2
