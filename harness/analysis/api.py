@@ -40,7 +40,8 @@ def diff(a: str | Path, b: str | Path, *, store: str | Path = DEFAULT_STORE) -> 
         def rows(name: str) -> list[Row]:
             return table(log, run_a, run_b, name).dicts()
 
-        who = dict(log.select("SELECT run_id, answered_by FROM runs WHERE run_id IN ?", [[run_a, run_b]]).rows)
+        named = "SELECT run_id, answered_by FROM runs WHERE run_id IN (SELECT unnest(?))"
+        who = dict(log.select(named, [[run_a, run_b]]).rows)
         return Diff(
             **vars(tally(log, run_a, run_b)),
             run_a=run_a,

@@ -11,7 +11,7 @@ Key = tuple[str | None, ...]
 """A value for each axis."""
 
 AXES = ("case", "verdict", "name", "repeat", "step", "expected", "actual", "decided_by")
-"""What a matrix can pivot on, besides the verdicts' dimensions."""
+"""What a matrix can pivot on, besides the verdicts' dimensions and the cases' labels."""
 
 
 class Cell(NamedTuple):
@@ -84,7 +84,10 @@ def natural(text: str) -> tuple[str, str]:
 def _check_axes(log: Log, run_ids: Sequence[str], axes: Sequence[str]) -> None:
     if set(axes) <= set(AXES):
         return
-    sql = "SELECT DISTINCT unnest(map_keys(dimensions)) FROM verdicts WHERE run_id IN ? ORDER BY 1"
+    sql = """
+        SELECT unnest(map_keys(dimensions)) FROM verdicts WHERE run_id IN (SELECT unnest($1))
+        UNION SELECT label FROM case_labels WHERE run_id IN (SELECT unnest($1)) ORDER BY 1
+    """
     known = [*AXES, *(dimension for (dimension,) in log.select(sql, [list(run_ids)]).rows)]
     if unknown := [axis for axis in axes if axis not in known]:
         raise HarnessError(f"The verdicts have no dimension {unknown[0]!r}. Choose from {', '.join(known)}.")

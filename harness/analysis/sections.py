@@ -94,7 +94,7 @@ class Sections:
         yield Section("Scores by case", Rows(["change", "case", "score", "A", "B"], each))
 
     def _artifacts(self) -> Iterator[Section]:
-        rows, note = self._read("artifacts")
+        rows, note = self._read("artifacts", "change <> 'not_comparable'")
         shown: list[tuple[object, ...]] = []
         for row in rows:
             head = (row["change"], _case(row), row["artifact"])

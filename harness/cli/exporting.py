@@ -9,6 +9,7 @@ from harness.cassette.exporting import export_run
 from harness.cassette.sources import open_runs
 from harness.cli import options
 from harness.cli.printing import run_heading, say, tell
+from harness.errors import HarnessError
 from harness.log.reading import Log
 from harness.run.plan import default_cassette
 
@@ -29,7 +30,7 @@ from harness.run.plan import default_cassette
 @click.option(
     "--artifacts", type=click.Path(path_type=Path, file_okay=False), metavar="DIR", help="Write what the run produced."
 )
-@click.option("--force", is_flag=True, help="Replace the output file if there is one.")
+@click.option("--force", is_flag=True, help="Replace the output file, or files with an unfinished run's artifacts.")
 @options.store
 def export(run: str, output: Path | None, view: str | None, artifacts: Path | None, force: bool, store: Path) -> None:
     """Write RUN as a cassette or a table, or its artifacts as files."""
@@ -39,6 +40,8 @@ def export(run: str, output: Path | None, view: str | None, artifacts: Path | No
         check_free(output, store, force=force)
     with open_runs(store, [run]) as (log, [run_id]):
         tell(run_heading(log, run_id))
+        if artifacts and not force:
+            _check_is_whole(log, run_id, artifacts)
         if output or not artifacts:
             path = output or default_cassette(f"{log.info(run_id).recipe.suite}.{run_id}")
             if is_table_file(path):
@@ -51,6 +54,16 @@ def export(run: str, output: Path | None, view: str | None, artifacts: Path | No
         if artifacts:
             written = export_artifacts(log, run_id, artifacts)
             say("\n".join(map(str, written)) or "The run has no artifacts.")
+
+
+def _check_is_whole(log: Log, run_id: str, folder: Path) -> None:
+    """What an outage left of a data set must not take the place of a whole one."""
+    [(status,)] = log.select("SELECT status FROM runs WHERE run_id = ?", [run_id]).rows
+    if status not in ("passed", "failed") and any(folder.glob("*")):
+        raise HarnessError(
+            f"The run's status is {status}, so its artifacts may be incomplete, and {folder} already holds files. "
+            "Finish the run, name an empty folder, or give --force."
+        )
 
 
 def _export_yaml(log: Log, run_id: str, path: Path) -> None:

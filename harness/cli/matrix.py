@@ -36,7 +36,7 @@ def _axes(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> lis
     callback=_axes,
     metavar="AXES",
     show_default=True,
-    help=f"Axes are separated by commas: any dimension of the verdicts, or {', '.join(AXES)}.",
+    help=f"Axes are separated by commas: a verdict's dimension, a case's label, or {', '.join(AXES)}.",
 )
 @click.option("--all", "everything", is_flag=True, help=f"Show more than {_ROWS} rows and {_COLUMNS} columns.")
 @options.store

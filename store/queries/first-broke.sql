@@ -3,7 +3,8 @@ WITH failing AS (
     SELECT case_id, repeat, verdict, nth FROM cells([getvariable('run')]) WHERE NOT is_pass(status)
 ), past AS (
     SELECT *, max(run_number) FILTER (status = 'passed') OVER (PARTITION BY case_id, repeat, verdict, nth) AS last_pass
-    FROM history(getvariable('run')) SEMI JOIN failing USING (case_id, repeat, verdict, nth)
+    FROM history(getvariable('run'), case_ids := (SELECT coalesce(list(DISTINCT case_id), []) FROM failing))
+    SEMI JOIN failing USING (case_id, repeat, verdict, nth)
     WHERE is_pass(status) IS NOT NULL
 ), breaks AS (
     SELECT

@@ -1,7 +1,7 @@
 -- Each verdict's status, run by run, for one case or for all.
 WITH past AS (
-    FROM history(getvariable('run'))
-    WHERE (getvariable('case') IS NULL OR case_id = getvariable('case')) AND contains(verdict, coalesce(getvariable('verdict'), ''))
+    FROM history(getvariable('run'), case_ids := if(getvariable('case') IS NULL, NULL, [getvariable('case')]))
+    WHERE contains(verdict, coalesce(getvariable('verdict'), ''))
 ), followed AS (
     SELECT *, lag(is_pass(status) IGNORE NULLS) OVER (
         PARTITION BY case_id, repeat, verdict, nth ORDER BY run_number

@@ -8,6 +8,6 @@ SELECT
     least(count(*), $most::BIGINT * count(DISTINCT repeat)) AS events_shown
 FROM (
     SELECT *, list_position(['passed', 'failed', 'blocked', 'diverged', 'error'], status) AS gravity
-    FROM events WHERE run_id IN $runs AND case_id <> ''
+    FROM events WHERE run_id IN (SELECT unnest($runs)) AND case_id <> ''
 )
 GROUP BY case_id, run_id

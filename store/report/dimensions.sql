@@ -1,8 +1,10 @@
 -- The runs' dimensions. One that never has two values in a case, such as a language, describes cases and not columns.
 WITH given AS (
     SELECT run_id, case_id, type, unnest(map_keys(dimensions)) AS dimension, unnest(map_values(dimensions)) AS value
-    FROM events WHERE run_id IN $runs AND type IN ('VerdictRecorded', 'ScoreRecorded')
+    FROM events WHERE run_id IN (SELECT unnest($runs)) AND type IN ('VerdictRecorded', 'ScoreRecorded')
         AND NOT starts_with(case_id, 'shared:')
+    UNION ALL
+    SELECT run_id, case_id, NULL, label, value FROM case_labels WHERE run_id IN (SELECT unnest($runs))
 ), by_case AS (
     SELECT dimension, case_id, run_id, min(value) AS low, max(value) AS high,
         bool_or(type = 'VerdictRecorded') AS judged

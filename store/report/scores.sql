@@ -3,7 +3,7 @@ WITH labelled AS (
     SELECT run_id, case_id, position, value, label_of(name, map_from_entries(
         [entry FOR entry IN map_entries(dimensions) IF NOT list_contains($facets::VARCHAR[], entry.key)]
     )) AS score
-    FROM scores WHERE run_id IN $runs AND NOT starts_with(case_id, 'shared:')
+    FROM scores WHERE run_id IN (SELECT unnest($runs)) AND NOT starts_with(case_id, 'shared:')
 ), means AS (
     SELECT score, run_id, case_id, favg(value) AS mean, min(position) AS position
     FROM labelled GROUP BY GROUPING SETS ((score, run_id, case_id), (score, run_id))

@@ -8,7 +8,7 @@ WITH totals AS (
         sum(prompt_tokens) + coalesce(sum(completion_tokens), 0) AS tokens,
         quantile_cont(duration_ms, [0.05, 0.25, 0.5, 0.75, 0.95]) AS milliseconds,
         sum(duration_ms) AS spent
-    FROM calls WHERE run_id IN $runs GROUP BY 1, 2, 3, 4
+    FROM calls WHERE run_id IN (SELECT unnest($runs)) GROUP BY 1, 2, 3, 4
 )
 SELECT *, count(*) OVER () AS steps, sum(spent) OVER alike AS all_spent, sum(calls) OVER alike AS all_calls
 FROM totals WINDOW alike AS (PARTITION BY step, kind, service)

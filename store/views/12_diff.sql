@@ -162,7 +162,7 @@ WITH scored AS (
     SELECT score AS measure, case_id, value_a, value_b, change, difference AS value FROM diff_scores(a, b)
 ), means AS (
     SELECT
-        measure, count(*) FILTER (change <> 'unchanged') AS changed,
+        measure, count(*) FILTER (change NOT IN ('unchanged', 'not_comparable')) AS changed,
         coalesce(favg(value_a) FILTER (paired), avg(value_a)) AS mean_a,
         coalesce(favg(value_b) FILTER (paired), avg(value_b)) AS mean_b
     FROM (SELECT *, isfinite(value) AND change <> 'not_comparable' AS paired FROM scored) GROUP BY measure

@@ -125,8 +125,8 @@ FROM oracle_faults GROUP BY run_id, style;
 -- For each true value of each argument: how often it was read right, and how often the final value was right.
 CREATE OR REPLACE VIEW oracle_accuracy_by_value AS
 SELECT
-    run_id, field, band, expected AS value, count(*) AS cases, count(*) FILTER (is_graded) AS graded,
-    count(*) FILTER (status = 'passed') AS read_right, count(*) FILTER (final = 'passed') AS final_right,
+    run_id, field, band, expected AS value, count(*) AS cases, count(is_pass(final)) AS graded,
+    count(is_pass(final)) FILTER (status = 'passed') AS read_right, count(*) FILTER (final = 'passed') AS final_right,
     round(read_right / nullif(graded, 0), 3) AS accuracy
 FROM oracle_arguments
 JOIN (SELECT run_id, case_id, repeat, status AS final FROM verdicts WHERE name = 'final_value')
@@ -136,4 +136,5 @@ GROUP BY run_id, field, band, expected;
 -- What a system gave in place of each true value.
 CREATE OR REPLACE VIEW oracle_confusions AS
 SELECT run_id, field, expected, actual, count(*) AS cases, min(case_id) AS example
-FROM oracle_verdicts WHERE suite = 'oracle-eval' AND status = 'failed' GROUP BY run_id, field, expected, actual;
+FROM oracle_verdicts WHERE suite = 'oracle-eval' AND status = 'failed' AND decided_by <> 'no answer'
+GROUP BY run_id, field, expected, actual;

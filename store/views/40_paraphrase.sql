@@ -143,12 +143,24 @@ LEFT JOIN (FROM scores WHERE run_id = run AND name = 'documents_without_aliases'
 WHERE run_id = run AND starts_with(case_id, 'shared:') GROUP BY ALL ORDER BY work;
 
 -- A run's consistency, its MRR and nDCG at the narrow depth, and what its index cost, in one row.
-CREATE OR REPLACE MACRO paraphrase_gain_and_cost(run) AS TABLE
+-- Only groups and queries that the `other` run has figures for count too, so that an outage cannot look like a gain.
+CREATE OR REPLACE MACRO paraphrase_gain_and_cost(run, other) AS TABLE
 SELECT
-    groups, fully_consistent, a_dominant, b_dominant, incomplete, mean_spread, mrr, ndcg,
+    groups, fully_consistent, a_dominant, b_dominant, mean_spread, queries, mrr, ndcg,
     if(work = 0, 0, tokens) AS index_tokens, if(work = 0, 0, seconds) AS index_seconds
-FROM (FROM paraphrase_runs WHERE run_id = run)
-LEFT JOIN paraphrase_mean_metrics(run) ON unit = 'documents' AND cutoff = narrow
+FROM (
+    SELECT
+        count(*) AS groups, count(*) FILTER (diagnosis = 'consistent') AS fully_consistent,
+        count(*) FILTER (diagnosis = 'A-dominant') AS a_dominant, count(*) FILTER (diagnosis = 'B-dominant') AS b_dominant,
+        avg(spread) AS mean_spread
+    FROM paraphrase_groups WHERE run_id = run AND spread IS NOT NULL
+        AND "group" IN (SELECT "group" FROM paraphrase_groups WHERE run_id = other AND spread IS NOT NULL)
+)
+CROSS JOIN (
+    SELECT count(*) AS queries, favg(mrr) AS mrr, favg(ndcg) AS ndcg
+    FROM paraphrase_metrics(run, (SELECT [narrow] FROM paraphrase_runs WHERE run_id = run))
+    WHERE unit = 'documents' AND case_id IN (SELECT case_id FROM scores WHERE run_id = other AND name = 'recall_narrow')
+)
 CROSS JOIN (
     SELECT
         count(*) AS work, sum(prompt_tokens + coalesce(completion_tokens, 0))::BIGINT AS tokens,
@@ -211,6 +223,8 @@ SELECT unnest(list_filter([
                 a_dominant, groups, pool, narrow)
         ELSE format('None is needed: every diagnosed group finds its documents in the top {}.', narrow)
     END,
+    if(b_dominant BETWEEN 1 AND a_dominant,
+        format('Vocabulary gap (B) too, in {} of {} groups, where no reranker can help.', b_dominant, groups), NULL),
     if(pool_possibly_truncated AND built_in,
         format('At most {} documents matched a query, fewer than the pool, so the classes say little.', deepest_rank),
         NULL),

@@ -189,3 +189,12 @@ def test_python_and_any_duckdb_client_get_the_commands_figures(quiz, project):
     assert harness.query("SELECT count(*) AS runs FROM runs") == [{"runs": 2}]
     with duckdb.connect("store/events.duckdb", read_only=True) as client:
         assert client.execute("SELECT difference FROM diff_stats(?, ?)", [a, b]).fetchall() == [(-1 / 8,)]
+
+
+def test_an_outage_changes_no_score_and_no_artifact(quiz):
+    quiz.add("ctx.score('length', len(reply.text))", "ctx.artifact('reply.txt', reply.text)")
+    quiz.record("a")
+    quiz.record("b", c7=DOWN)
+    assert [row["changed"] for row in quiz.table("score-stats")] == [0]
+    shown = quiz.diff(expect=3).stdout
+    assert "Scores" not in shown and "Artifacts" not in shown

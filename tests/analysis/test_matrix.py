@@ -3,6 +3,7 @@
 import pytest
 
 from tests.analysis.quiz import DOWN, INVALID
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -66,3 +67,15 @@ def test_a_long_matrix_keeps_the_failures_and_says_what_it_leaves_out(quiz, proj
     assert "Left out, passing ones first: 20 rows" in shown
     assert "69/70" in shown
     assert project.harness("matrix", "--all").stdout.count("✓") == 69 + 1
+
+
+def test_a_bundled_suites_case_labels_are_axes_and_split_no_default_column(project):
+    def matrix(name, *axes):
+        return project.harness("matrix", ROOT / "cassettes" / f"{name}.json", *axes, "--format", "json").json
+
+    by_style = {row["style"]: row["customer_age"] for row in matrix("oracle-eval", "--rows", "style")}
+    assert by_style["ko-slang"] == "failed (15 of 18 passed)" and len(by_style) == 4
+    assert len(matrix("oracle-inject", "--rows", "style")) == 4
+    by_group = matrix("paraphrase", "--rows", "group", "--columns", "lang")
+    assert by_group[1] == {"group": "canary", "lang=en": "failed (0 of 3 passed)", "lang=ko": "passed"}
+    assert list(matrix("paraphrase")[0]) == ["case_id", "retrieval"]

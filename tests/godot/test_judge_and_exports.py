@@ -186,3 +186,16 @@ def test_a_bad_items_file_is_named_with_its_place_and_cause(project, items, mess
 @pytest.mark.parametrize("setting", [{"answers": "yes"}, {"answers": "a/A"}, {"validator": "rules"}, {"matrix": "x"}])
 def test_a_bad_setting_is_named(project, setting):
     assert next(iter(setting)) in Flow(project).record(expect=2, **setting).stderr
+
+
+@pytest.mark.parametrize(
+    ("items", "message"),
+    [
+        ("id,topic,scop\na,One,common\nb,Two,common\n", "Did you mean 'scope'?"),
+        ("id,topic,common\na,One,absent.gd\nb,Two,\n", "Cannot read absent.gd"),
+    ],
+)
+def test_a_misspelt_column_or_script_is_named_by_its_line(project, items, message):
+    project.write("items.csv", items)
+    error = project.harness("record", "godot", "--set", "items=items.csv", expect=2).stderr
+    assert "items.csv, line 2" in error and message in error

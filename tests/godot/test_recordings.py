@@ -64,6 +64,8 @@ def test_an_outage_is_retried_then_blocks_and_is_no_verdict_on_code_or_records(l
     live.record("json", expect=3)
     assert list(live.cells("json", "status").values()) == ["blocked"] * 12
     assert not live.rejections("json")
+    assert live.project.sql("SELECT total, undecided FROM godot_scores") == [{"total": 0, "undecided": 12}]
+    assert "0 of 0 (12 undecided)" in live.project.harness("matrix").stdout
     seeds = [asked.body["seed"] for asked in server.asked if "docs_chunks" in asked.prompt]
     assert len(seeds) > 1 and len(set(seeds)) == 1
 

@@ -178,3 +178,27 @@ def test_a_bad_golden_line_is_named_before_any_call(insurer, model, bad, message
     error = insurer.harness(*EVAL, expect=2).stderr
     assert "golden.jsonl, line 2" in error and message in error
     assert model.asked == []
+
+
+def test_an_oracle_outage_is_no_wrong_final_value(insurer):
+    with ScriptedServer(lambda asked: Raw(422) if asked.body["age"] == 23 else Raw(502)) as oracle:
+        graded = grade(insurer, {"a": said(), "b": said(1, customer_age=32)}, "--set", f"oracle={oracle.url}/quote")
+    assert (graded["a"][0], graded["b"][0]) == ("none", "blocked")
+    rows = insurer.sql("SELECT DISTINCT cases, graded, read_right, final_right FROM oracle_accuracy_by_value")
+    assert rows == [{"cases": 2, "graded": 1, "read_right": 1, "final_right": 1}]
+
+
+def test_a_broken_oracle_in_the_tools_place_is_not_blamed_on_the_model(insurer, model):
+    insurer.write("golden.jsonl", insurer.read("golden.jsonl").splitlines()[0])
+    insurer.write("closed.py", "def quote(**_): raise ValueError('closed')")
+    shown = insurer.harness(*EVAL, "--set", "system=tool", "--set", "oracle=closed.py:quote", expect=2).stdout
+    assert "no answer for the right arguments: closed" in shown
+    assert insurer.value("SELECT fault FROM oracle_faults") == "error"
+
+
+def test_a_system_that_gives_no_answer_is_told_why_and_confuses_nothing(insurer):
+    insurer.write("golden.jsonl", line("a"))
+    insurer.write("bot.py", "def answer(text): ...")
+    shown = insurer.harness(*EVAL, "--set", "system=bot.py:answer", expect=1).stdout
+    assert "Why the system gave no answer" in shown and "TypeError" in shown
+    assert insurer.sql("FROM oracle_confusions") == []

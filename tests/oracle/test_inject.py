@@ -229,3 +229,20 @@ def test_an_outage_is_not_a_quarantine_and_resume_finishes_the_run(insurer, mode
     model.asked.clear()
     insurer.run("resume")
     assert len(model.asked) == 2 and len(exported(insurer)) == 3
+
+
+def test_an_export_leaves_nothing_stale_and_an_outage_replaces_no_data_set(insurer, model):
+    record = ("record", "oracle-inject", "--set", "draw=table")
+    insurer.write("data/quarantine.jsonl", "from an earlier export")
+    insurer.run(*record)
+    insurer.harness("export", "latest", "--artifacts", "data")
+    whole = insurer.read("data/golden.jsonl")
+    assert whole and insurer.read("data/quarantine.jsonl") == ""
+
+    model.script = lambda _: Raw(502)
+    insurer.run(*record, expect=3)
+    assert "status is blocked" in insurer.harness("export", "latest", "--artifacts", "data", expect=2).stderr
+    assert insurer.read("data/golden.jsonl") == whole
+    insurer.harness("export", "latest", "--artifacts", "elsewhere")
+    insurer.harness("export", "latest", "--artifacts", "data", "--force")
+    assert insurer.read("data/golden.jsonl") == ""

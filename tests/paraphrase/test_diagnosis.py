@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness.suites.paraphrase.tables import GAIN_AND_COST
+
 OK, MISRANKED, MISSING = 3, 25, None
 
 
@@ -130,3 +132,26 @@ def test_variants_refuses_a_run_of_another_suite(project):
                   "@suite.case\nasync def case(ctx, case): ctx.verdict('v', expected=1, actual=1)")  # fmt: skip
     project.run("record", "s.py")
     assert "is a run of 's'" in project.harness("variants", expect=2).stderr
+
+
+@pytest.fixture
+def tied(bench):
+    """One group is ranked too low, and one is not found."""
+    ids = ("a1", "a2", "b1", "b2")
+    bench.rows("tied.jsonl", [{"id": id, "query": id, "group": id[0], "expected_doc_ids": ["d"]} for id in ids])
+    rankings = dict(zip(ids, (bench.placing(**ranks) for ranks in ({"d": 1}, {"d": 20}, {"d": 1}, {})), strict=True))
+    bench.record(golden="tied.jsonl", retriever=bench.run_file(rankings))
+    return rankings
+
+
+def test_a_reranker_is_not_offered_as_the_whole_remedy_where_groups_also_miss(bench, tied):
+    assert "Try a reranker. Vocabulary gap (B) too, in 1 of 2 groups" in bench.report()["remedy"]
+
+
+def test_losing_the_hardest_search_is_no_gain(bench, project, tied):
+    del tied["b2"]
+    bench.record(golden="tied.jsonl", retriever=bench.run_file(tied), expect=2)
+    before, after = (
+        (row["groups"], row["b_dominant"], row["queries"], row["mrr"]) for row in project.sql(GAIN_AND_COST)
+    )
+    assert before == after == (1, 0, 3, pytest.approx(2 / 3))

@@ -157,3 +157,12 @@ def test_markup_and_controls_stay_text_wherever_a_suite_puts_them(record, report
     page.wait_for_url(lambda url: "#" not in url)
     page.click("#summary a")
     page.wait_for_selector("dialog[open]")
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "value", "cases"), [("oracle-eval", "style", "ko-slang", 18), ("paraphrase", "lang", "ko", 8)]
+)
+def test_a_bundled_suites_case_labels_are_filters(report, name, label, value, cases):
+    page = report(ROOT / "cassettes" / f"{name}.json")
+    page.select_option(f"[aria-label={label}]", value)
+    assert len(case_ids(page)) == cases

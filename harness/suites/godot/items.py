@@ -25,7 +25,9 @@ def _scope(value: object) -> object:
     return value.strip().lower() or None if isinstance(value, str) else value
 
 
-class _Row(BaseModel):
+class _Row(BaseModel, extra="forbid"):
+    """Most columns are optional, so a misspelt one would otherwise pass unseen."""
+
     id: str
     topic: Annotated[str, AfterValidator(_topic)]
     scope: Annotated[Scope | None, BeforeValidator(_scope)] = None
@@ -69,8 +71,10 @@ def read_items(path: Path) -> list[Item]:
 def read_script(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"Cannot read {path} as UTF-8 text: {getattr(error, 'strerror', error)}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def versions_named(value: object) -> Versions:
@@ -86,7 +90,10 @@ def _own_scripts(row: _Row, place: str, folder: Path) -> tuple[Scope | None, lis
     needed = [script_name(versions) for versions in SCRIPTS[scope]]
     if given != needed:
         raise InputError(f"{place}: a {scope} item takes {' and '.join(needed)}, but it has {' and '.join(given)}.")
-    scripts = [Script(read_script(folder / getattr(row, script_name(each))), each) for each in SCRIPTS[scope]]
+    try:
+        scripts = [Script(read_script(folder / getattr(row, script_name(each))), each) for each in SCRIPTS[scope]]
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
     if empty := next((script for script in scripts if not script.code.strip()), None):
         raise InputError(f"{place}: {getattr(row, empty.name)} is empty.")
     return scope, scripts

@@ -1,7 +1,7 @@
 """The tables shown after a run."""
 
 _SCORES = """
-    cells, format('{} of {}', passed, total) AS score,
+    cells, format('{} of {}', passed, total) || if(undecided > 0, format(' ({} undecided)', undecided), '') AS score,
     format('{} of {}', always_yes, total) AS always_yes, format('{} of {}', always_no, total) AS always_no
 """
 
@@ -11,7 +11,8 @@ SUMMARY = {
     """,
     "Each whole run, beside a judge that always says yes or always says no": f"""
         SELECT if(run_id = getvariable('baseline'), 'A', 'B') AS run, {_SCORES} FROM godot_scores
-        WHERE getvariable('baseline') IS NOT NULL AND run_id IN (getvariable('baseline'), getvariable('run'))
+        WHERE getvariable('baseline') IS NOT NULL
+            AND run_id IN (SELECT unnest([getvariable('baseline'), getvariable('run')]))
         ORDER BY run, cells
     """,
     "The judge's errors": """

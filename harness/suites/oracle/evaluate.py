@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from harness import Backend, Context, Suite
+from harness import Backend, Context, HarnessError, Suite
 from harness.suites.oracle import summaries, systems
 from harness.suites.oracle.golden import read_golden
 from harness.suites.oracle.grading import NO_ANSWER, ArgumentCells, log_bands
@@ -83,7 +83,10 @@ async def evaluate(ctx: Context, case: dict[str, Any]) -> None:
     value, fault, message = domain.read_final(answer.final_value), None, None
     if not (read_right and equal(truth, value, settings.tolerance)):
         own = await _truth_for(ctx, cells.expected if read_right else answer.arguments)
-        value = own.value if settings.system == "tool" else value
+        if settings.system == "tool":
+            if read_right and own.outcome != "answered":
+                raise HarnessError(f"The oracle, as the tool, has no answer for the right arguments: {own.reason}")
+            value = own.value
         fault, message = _fault(read_right, truth, value, own, settings.tolerance)
     passed = equal(truth, value, settings.tolerance)
     ctx.verdict(

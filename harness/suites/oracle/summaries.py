@@ -7,7 +7,9 @@ EXPORTS = {
     "golden.jsonl": f"""
         SELECT text FROM bodies
         WHERE hash IN (SELECT record_hash FROM oracle_records WHERE {_RUN} AND outcome = 'golden') ORDER BY text
-    """
+    """,
+    # Written even when empty, so that an earlier export's file does not stand for this run's.
+    "quarantine.jsonl": f"SELECT content FROM artifacts WHERE {_RUN} AND name = 'quarantine.jsonl' ORDER BY content",
 }
 
 INJECT = {
@@ -38,6 +40,10 @@ EVALUATE = {
     "Faults": f"""
         SELECT fault, count(*) AS cases, min(case_id) AS example
         FROM oracle_faults WHERE {_RUN} GROUP BY fault ORDER BY fault != 'none', cases DESC, fault
+    """,
+    "Why the system gave no answer": f"""
+        SELECT count(*) AS cases, min(case_id) AS example, message AS reason
+        FROM oracle_faults WHERE {_RUN} AND fault = 'no answer' GROUP BY reason ORDER BY cases DESC, example LIMIT 5
     """,
     "Accuracy by field": f"""
         SELECT * EXCLUDE (run_id) FROM oracle_accuracy_by_field WHERE {_RUN} ORDER BY field = 'final_value', field

@@ -49,15 +49,15 @@ REMEDY = "FROM paraphrase_remedy(getvariable('run'))"
 CHANGED_GROUPS = "FROM paraphrase_changes(getvariable('baseline'), getvariable('run'))"
 
 GAIN_AND_COST = """
-SELECT 'A' AS run, * FROM paraphrase_gain_and_cost(getvariable('baseline'))
-UNION ALL SELECT 'B', * FROM paraphrase_gain_and_cost(getvariable('run')) ORDER BY run"""
+SELECT 'A' AS run, * FROM paraphrase_gain_and_cost(getvariable('baseline'), getvariable('run'))
+UNION ALL SELECT 'B', * FROM paraphrase_gain_and_cost(getvariable('run'), getvariable('baseline')) ORDER BY run"""
 
 SUMMARY = {
     "Consistency": TOTALS,
     "Metrics": METRICS,
     "Each side alone": SIDES,
     "Groups rescued or hurt": CHANGED_GROUPS,
-    "Gain and cost": GAIN_AND_COST,
+    "Gain and cost, on what both runs searched": GAIN_AND_COST,
     "Index-time cost": INDEX_COST,
     "Remedy": REMEDY,
 }
