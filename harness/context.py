@@ -1,6 +1,7 @@
 """`ctx`: everything that a case may ask of the outside world, and everything that it may report."""
 
 import contextlib
+import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path, PureWindowsPath
@@ -257,16 +258,22 @@ class Context:
         actual: object,
         passed: bool | None = None,
         decided_by: str | None = None,
-        message: str | None = None,
+        message: object = None,
         **dimensions: object,
     ) -> bool:
         """Fills one cell of the matrix, and returns whether it passed: by equality, unless `passed` says."""
-        passed = same(expected, actual) if passed is None else bool(passed)
+        by_equality = passed is None
+        if not by_equality and inspect.isawaitable(passed):
+            raise TypeError("`passed` was not awaited")
+        passed = same(expected, actual) if by_equality else bool(passed)
         status: VerdictStatus = "passed" if passed else "failed"
+        wanted, got = as_text(expected), as_text(actual)
+        if by_equality and not passed and message is None and wanted.strip('"') == got.strip('"'):
+            message = f"They read alike, but {expected!r:.200} does not equal {actual!r:.200}."
         if self._caller.stops:
             # It may rest on an answer that never came.
             status = worst(stop.status for stop in self._caller.stops)
-        self._fill(name, dimensions, status, as_text(expected), as_text(actual), decided_by, message)
+        self._fill(name, dimensions, status, wanted, got, decided_by, None if message is None else str(message))
         return passed
 
     def plan(self, name: str, /, *, expected: object, **dimensions: object) -> None:
@@ -286,6 +293,8 @@ class Context:
         """Keeps text, or any other value as JSON, under a relative file name."""
         if not name or PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise ValueError(f"the artifact name {name!r} is not a relative file name")
+        if isinstance(content, bytes | bytearray):
+            raise TypeError("an artifact is text or JSON: decode these bytes, or give them in Base64")
         text = self._caller.board.world.secrets.remove(
             storable(content) if isinstance(content, str) else dumps(content)
         )

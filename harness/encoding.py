@@ -1,5 +1,6 @@
 """Values as exact text, and text as hashes."""
 
+import dataclasses
 import hashlib
 import json
 from typing import Any
@@ -9,16 +10,35 @@ from pydantic_core import from_json, to_jsonable_python
 from harness.limits import MAX_NESTING
 
 
-def _jsonable(value: object) -> object:
+def jsonable(value: object) -> object:
     if isinstance(value, set | frozenset):
         # Set order follows the hash seed, which must not change a request.
         return sorted(value, key=dumps)
-    return to_jsonable_python(value, bytes_mode="base64")
+    return with_sorted_sets(value, to_jsonable_python(value, bytes_mode="base64"))
+
+
+def with_sorted_sets(value: Any, converted: Any) -> Any:
+    """pydantic lists the sets inside a model or a dataclass in their own order."""
+    if type(converted) not in (list, dict):
+        return converted
+    if isinstance(value, set | frozenset):
+        return sorted(map(with_sorted_sets, value, converted), key=dumps)
+    if isinstance(value, list | tuple) and type(converted) is list and len(value) == len(converted):
+        return list(map(with_sorted_sets, value, converted))
+    if isinstance(value, dict) and type(converted) is dict and len(value) == len(converted):
+        return dict(zip(converted, map(with_sorted_sets, value.values(), converted.values()), strict=True))
+    fields = getattr(type(value), "__pydantic_fields__", {})
+    if getattr(value, "__pydantic_root_model__", False):
+        return with_sorted_sets(value.root, converted)
+    if type(converted) is dict and (fields or dataclasses.is_dataclass(value)):
+        names = {field.serialization_alias or name: name for name, field in fields.items()}
+        return {key: with_sorted_sets(getattr(value, names.get(key) or key, None), converted[key]) for key in converted}
+    return converted
 
 
 # Keys keep their order: a schema's property order sets the order of generation.
-_ORDERED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_jsonable)
-_SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_jsonable, sort_keys=True)
+_ORDERED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=jsonable)
+_SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=jsonable, sort_keys=True)
 
 
 def storable(text: str) -> str:
@@ -54,7 +74,11 @@ def loads(text: str | bytes, **options: Any) -> Any:
 
 def as_text(value: object) -> str:
     """A string as it is, and anything else as JSON."""
-    return storable(value) if isinstance(value, str) else dumps(value, sort_keys=True)
+    try:
+        return storable(value) if isinstance(value, str) else dumps(value, sort_keys=True)
+    except TypeError:
+        # Keys of several types, or of one that JSON lacks, become text first.
+        return dumps(jsonable(value), sort_keys=True)
 
 
 def text_hash(*parts: str) -> str:

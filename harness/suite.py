@@ -14,14 +14,18 @@ from pydantic import BaseModel, ValidationError
 from harness.context import Context
 from harness.effects.endpoint import Endpoint
 from harness.effects.tool import Tool
+from harness.encoding import with_sorted_sets
 from harness.errors import HarnessError, InputError
 from harness.events import Frozen
 from harness.paths import relative
 from harness.tables import read_rows
+from harness.user_code import explained
 
 Case = Mapping[str, Any]
 CaseFunction = Callable[[Context, Any], Awaitable[object]]
 F = TypeVar("F", bound=CaseFunction)
+
+_SECRET = re.compile(r"pydantic\.types\.Secret")
 
 
 class NoSettings(Frozen):
@@ -35,8 +39,8 @@ class Suite:
         *,
         cases: str | Path | Iterable[Case] | Callable[[Any], Iterable[Case]],
         settings: type[BaseModel] = NoSettings,
-        tools: Sequence[Tool] = (),
-        endpoints: Sequence[Endpoint] = (),
+        tools: Sequence[Tool | str] = (),
+        endpoints: Sequence[Endpoint | str] = (),
         summary: Mapping[str, str] | None = None,
         exports: Mapping[str, str] | None = None,
     ) -> None:
@@ -49,10 +53,17 @@ class Suite:
         """
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InputError(f"The suite name {name!r} names its cassette: use letters, digits, '-', '_' and '.'.")
+        if not (isinstance(settings, type) and issubclass(settings, BaseModel)):
+            raise InputError(f"The settings of suite {name!r} must be a subclass of pydantic's BaseModel.")
+        if hidden := [key for key, field in settings.model_fields.items() if _SECRET.search(repr(field.annotation))]:
+            raise InputError(
+                f"The setting {hidden[0]} of suite {name!r} is a secret, but settings are stored in the cassette. "
+                "Read it from the environment."
+            )
         self.name = name
         self.settings = settings
-        self.tools = list(tools)
-        self.endpoints = list(endpoints)
+        self.tools = [tool if isinstance(tool, Tool) else Tool(tool) for tool in tools]
+        self.endpoints = [given if isinstance(given, Endpoint) else Endpoint(given) for given in endpoints]
         self.summary = dict(summary or {})
         self.exports = dict(exports or {})
         self.function: CaseFunction | None = None
@@ -92,13 +103,14 @@ class Suite:
         return _stored(self.settings_from(given))
 
     def settings_from(self, stored: Mapping[str, Any]) -> BaseModel:
-        try:
-            return self.settings.model_validate(stored)
-        except ValidationError as error:
-            first = error.errors()[0]
-            which = f"The setting {'.'.join(map(str, first['loc']))}" if first["loc"] else "The settings"
-            cause = "give it with --set" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
-            raise InputError(f"{which} of suite {self.name!r}: {cause.rstrip('.')}.") from None
+        with explained(f"Cannot read the settings of suite {self.name!r}"):
+            try:
+                return self.settings.model_validate(stored, by_name=True)
+            except ValidationError as error:
+                first = error.errors()[0]
+        which = f"The setting {'.'.join(map(str, first['loc']))}" if first["loc"] else "The settings"
+        cause = "give it with --set" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{which} of suite {self.name!r}: {cause.rstrip('.')}.")
 
     def read_cases(self, settings: BaseModel) -> Iterator[tuple[str, Case]]:
         """Each case with its id as text."""
@@ -112,12 +124,22 @@ class Suite:
             yield text, case
 
 
+def own_copy(case: Any) -> Any:
+    """What a case does to its lists and dicts must not reach its repeats, other cases or the next run."""
+    if type(case) is dict:
+        return {key: own_copy(value) if type(value) in (dict, list, set) else value for key, value in case.items()}
+    if type(case) is list:
+        return [own_copy(item) if type(item) in (dict, list, set) else item for item in case]
+    return set(case) if type(case) is set else case
+
+
 def _is_storable(text: str) -> bool:
     return text.isascii() or not re.search("[\ud800-\udfff]", text)
 
 
 def _stored(settings: BaseModel) -> dict[str, Any]:
-    stored = settings.model_dump(mode="json", by_alias=True)
+    with explained("The settings cannot be stored as JSON"):
+        stored: dict[str, Any] = with_sorted_sets(settings, settings.model_dump(mode="json", by_alias=False))
     for name in stored:
         value = getattr(settings, name, None)
         if isinstance(value, Path):

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from harness.errors import HarnessError, InputError
+from harness.project_modules import make_importable
 
 _PACKAGE = Path(__file__).parent
 _NOT_THE_USERS = (str(_PACKAGE), "<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
@@ -21,6 +22,8 @@ def load_object(reference: str, *, beside: Path | None = None) -> Any:
     home, _, name = reference.rpartition(":")
     if not (home and name):
         raise InputError(f"{reference!r} should be FILE.py:NAME or package.module:NAME.")
+    if not (home.endswith(".py") or home.startswith("harness.")):
+        make_importable(Path.cwd())
     with explained(f"Cannot load {home}"):
         module = load_file((beside or Path()) / home) if home.endswith(".py") else importlib.import_module(home)
     if not hasattr(module, name):
@@ -29,15 +32,14 @@ def load_object(reference: str, *, beside: Path | None = None) -> Any:
 
 
 def load_file(path: Path) -> ModuleType:
-    """Runs the file afresh, with its folder importable. Cached bytecode could hide an edit made a moment ago."""
+    """Runs the file afresh, since cached bytecode could hide an edit. Its folder and the working one are importable."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     absolute = path.absolute()
     # A name of its own, so that a file called json.py replaces nothing.
     module = sys.modules[f"harness_user_{path.stem}"] = ModuleType(f"harness_user_{path.stem}")
     module.__file__ = str(absolute)
-    if str(absolute.parent) not in sys.path:
-        sys.path.append(str(absolute.parent))
+    make_importable(absolute.parent, Path.cwd())
     with explained(f"Cannot load {path}"):
         exec(compile(path.read_bytes(), absolute, "exec"), vars(module))
     return module
@@ -65,6 +67,8 @@ def describe_exception(error: BaseException) -> str:
     theirs = [frame for frame in frames if is_users_file(frame[0])]
     bundled = [frame for frame in frames if frame[0].startswith(str(_PACKAGE / "suites"))]
     what = f"{type(error).__name__}: {error}".removesuffix(": ").replace(f"{Path.cwd()}/", "")
+    if "'coroutine'" in what:
+        what += "; is an `await` missing?"
     if isinstance(error, SyntaxError) or not (theirs or bundled):
         return what
     file, line = (bundled or theirs)[-1]

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from harness.calls import Call, Request, Response
 from harness.effects import place
+from harness.effects.inputs import names_unread_path
 from harness.effects.service import Service
 from harness.effects.switchboard import Route, Switchboard
 from harness.encoding import text_hash
@@ -48,7 +49,7 @@ class Caller:
 
     def where(self) -> dict[str, Any]:
         """The fields that place the next event."""
-        position = (place.branch.get() or self.trunk).next_position()
+        position = (place.branch.get() or self._outside_any_task()).next_position()
         return {"case_id": self.case_id, "repeat": self.repeat, "step": place.scope.get().step, "position": position}
 
     def log(self, event: CaseEvent) -> None:
@@ -127,6 +128,13 @@ class Caller:
             self.tasks.add(task)
         return branch.name
 
+    def _outside_any_task(self) -> place.Branch:
+        if place.in_function.get():
+            raise RuntimeError(
+                "a replay does not run a function given to ctx.call, so it cannot use ctx: await it directly"
+            )
+        return self.trunk
+
     def _slot(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Holds a case that gathers thousands of calls to the run's concurrency."""
         if place.branch.get() in (None, self.trunk):
@@ -155,6 +163,7 @@ class Caller:
             call = self.recorded and self.recorded.take(step, request, occurrence)
             return call.response if call else None
         reuse = route.reuse or (route.unchanged and self.board.keeps_other_cases and self.case_id.startswith(SHARED))
+        reuse = reuse and not (request.kind in ("exec", "call") and names_unread_path(request.body))
         for allowed, recording in ((route.resume, self._earlier), (reuse, self.recorded)):
             call = recording.take(step, request, occurrence) if allowed and recording else None
             # A crash of the service, or a key that it refused, is worth another try.

@@ -9,8 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from harness.calls import Request, Response
+from harness.effects import place
 from harness.effects.caller import Caller
 from harness.effects.fingerprint import fingerprint
+from harness.effects.inputs import described_arguments
 from harness.effects.service import Service
 from harness.encoding import dumps, loads
 from harness.errors import Blocked, FunctionFailed, HarnessError, Refused
@@ -20,6 +22,10 @@ from harness.live.attempts import Attempts
 from harness.live.world import World
 
 AnyFunction = Callable[..., Any]
+
+
+class _Carried(Exception):
+    """Holds what asyncio cannot: SystemExit ends its loop, and StopIteration leaves a future waiting for ever."""
 
 
 class Function(Service):
@@ -74,7 +80,8 @@ class Function(Service):
         try:
             built: AnyFunction = await asyncio.shield(world.built[self.key])
         except Exception as error:
-            cause = error if isinstance(error, HarnessError) else f"{type(error).__name__}: {error}"
+            raised = error.args[0] if isinstance(error, _Carried) else error
+            cause = raised if isinstance(raised, HarnessError) else f"{type(raised).__name__}: {raised}"
             raise Refused(f"Cannot set up {self.name!r}. {cause}") from None
         return built
 
@@ -85,18 +92,23 @@ async def call(caller: Caller, function: Function, args: Sequence[Any], kwargs: 
     async def send(_: Request, attempts: Attempts) -> Response:
         ready = await function.ready(world)
         attempts.begin()
+        entered = place.in_function.set(True)
         try:
             value = await _invoke(world, functools.partial(ready, *args, **kwargs))
         except (ConnectionError, TimeoutError) as error:
             cause = world.secrets.remove_from_message(f"{type(error).__name__}: {error}")
             raise Blocked(f"The function {function.name!r} got no answer. {cause}") from error
         except Exception as error:
-            message = world.secrets.remove_from_message(str(error))
-            return Response(500, dumps({"error": type(error).__name__, "message": message}))
+            raised = error.args[0] if isinstance(error, _Carried) else error
+            message = world.secrets.remove_from_message(str(raised))
+            return Response(500, dumps({"error": type(raised).__name__, "message": message}))
+        finally:
+            place.in_function.reset(entered)
         return Response(200, _result_text(function.name, value))
 
     described = {"args": args, "kwargs": dict(sorted(kwargs.items()))} if kwargs else {"args": args}
-    response = await caller.perform(function, Request("call", function.name, "POST /", dumps(described)), send)
+    request = Request("call", function.name, "POST /", described_arguments(described))
+    response = await caller.perform(function, request, send)
     outcome = json.loads(response.body)
     if response.status != 200:
         raise FunctionFailed(outcome["error"], outcome["message"])
@@ -105,10 +117,21 @@ async def call(caller: Caller, function: Function, args: Sequence[Any], kwargs: 
 
 async def _invoke(world: World, function: Callable[[], Any]) -> Any:
     """A plain function runs in a thread, so that it holds up no other case."""
-    if inspect.iscoroutinefunction(function):
-        return await function()
-    value = await asyncio.get_running_loop().run_in_executor(world.threads, contextvars.copy_context().run, function)
-    return await value if inspect.isawaitable(value) else value
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function()
+        run = contextvars.copy_context().run
+        value = await asyncio.get_running_loop().run_in_executor(world.threads, run, _in_thread, function)
+        return await value if inspect.isawaitable(value) else value
+    except SystemExit as error:
+        raise _Carried(error) from None
+
+
+def _in_thread(function: Callable[[], Any]) -> Any:
+    try:
+        return function()
+    except StopIteration as error:
+        raise _Carried(error) from None
 
 
 def _result_text(name: str, value: object) -> str:

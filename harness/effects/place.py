@@ -31,6 +31,9 @@ class Branch:
         self._events += 1
         return position(self._events, self._prefix)
 
+    def has_spawned(self) -> bool:
+        return self._spawned > 0
+
     def spawn(self) -> "Branch":
         self._spawned += 1
         return Branch(f"{self.name}.{self._spawned}".lstrip("."), self.next_position() + ".", self)
@@ -41,6 +44,8 @@ _OUTSIDE_ANY_STEP = Scope()
 scope: contextvars.ContextVar[Scope] = contextvars.ContextVar("scope", default=_OUTSIDE_ANY_STEP)
 branch: contextvars.ContextVar[Branch | None] = contextvars.ContextVar("branch", default=None)
 """None outside a case and inside a live call, whose own tasks a replay would not create."""
+in_function: contextvars.ContextVar[bool] = contextvars.ContextVar("in_function", default=False)
+"""True in a function that was given to `ctx.call`."""
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar, cast
 from harness.cassette.format import CaseKey
 from harness.cassette.reader import DAMAGE, Cassette
 from harness.effects import place
+from harness.effects.fingerprint import PARTIAL
 from harness.effects.service import Service
 from harness.errors import Blocked, CaseStopped, Refused
 from harness.events import AttemptFailed, Event, Facts, Policy, ServiceIdentified
@@ -104,6 +105,10 @@ class Switchboard:
                 finally:
                     place.branch.reset(outside)
                 self.note(service.name, route.facts or {})
+                first = self.services.get(service.name, {})
+                if first.get("version") and (route.facts or first).get("version", "") not in (first["version"], ""):
+                    # Two functions or programs go by this name, and the cassette cannot say which gave an answer.
+                    self.services[service.name] = first | {"version": None}
         return self.routes[service.key]
 
     async def _choose(self, service: Service) -> Route:
@@ -122,7 +127,8 @@ class Switchboard:
             can_do_without = policy.reuse or self.earlier is not None or (policy.fallback and isinstance(stop, Blocked))
             facts = service.presume(self.world, known) if known and can_do_without else None
         version = (facts or {}).get("version", "")
-        unchanged = version is not None and version == (recorded or {}).get("version", "")
+        is_proof = version is not None and not version.startswith(PARTIAL)
+        unchanged = is_proof and version == (recorded or {}).get("version", "")
         before = (earlier or {}).get("version")
         return Route(
             facts,

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath, PureWindowsPath
@@ -13,6 +14,7 @@ from typing import Any
 
 from harness.calls import Request, Response
 from harness.effects.caller import Caller
+from harness.effects.inputs import described_path
 from harness.effects.service import Service
 from harness.encoding import dumps
 from harness.errors import Blocked, Refused
@@ -20,11 +22,10 @@ from harness.events import Facts
 from harness.limits import MEGABYTE
 from harness.live.attempts import Attempts
 from harness.live.world import World
-from harness.paths import relative
 from harness.redaction import SECRET_NAME, Secrets
 
 Files = Mapping[str, str | bytes | Path]
-"""Names in the working folder, and their content. A Path is read as text."""
+"""Names in the working folder, and their content. A Path is read."""
 
 _INLINE_BYTES = MEGABYTE
 _UNSPEAKABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
@@ -85,7 +86,11 @@ class Tool(Service):
 
     @classmethod
     def for_program(cls, program: str | Path) -> "Tool":
-        return cls(PurePath(program).name.removesuffix(".exe"), [str(program)])
+        # The interpreter's file is python, python3 or python3.12, by the machine and by how it was started.
+        name = "python" if str(program) == sys.executable else PurePath(program).name.removesuffix(".exe")
+        tool = cls(name, [str(program)])
+        tool.key = (tool.kind, name, str(program))
+        return tool
 
     def command(self) -> list[str]:
         program, *arguments = self._command() if callable(self._command) else self._command
@@ -175,11 +180,15 @@ def _checked(files: Files | None) -> dict[str, str | bytes]:
         # Windows rules see both kinds of slash, and drives.
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise ValueError(f"the file name {name!r} leaves the tool's folder")
-    # Reading as text evens out line endings, so a Windows checkout makes the same request.
-    return {
-        name: content.read_text(encoding="utf-8") if isinstance(content, Path) else content
-        for name, content in (files or {}).items()
-    }
+    return {name: _read(content) if isinstance(content, Path) else content for name, content in (files or {}).items()}
+
+
+def _read(path: Path) -> str | bytes:
+    try:
+        # Reading as text evens out line endings, so a Windows checkout makes the same request.
+        return path.read_text(encoding="utf-8")
+    except UnicodeDecodeError:
+        return path.read_bytes()
 
 
 def _bytes(content: str | bytes) -> bytes:
@@ -199,12 +208,9 @@ def _described(content: str | bytes) -> str | dict[str, str]:
 
 
 def _described_argument(argument: str | Path) -> object:
-    """A file of the project counts by its place in the project and its content, not by this machine's path."""
     if not isinstance(argument, Path) and not str(argument).startswith(f"{Path.cwd()}{os.sep}"):
         return str(argument)
-    path = Path(argument)
-    content = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else None
-    return {"path": relative(path), "sha256": content and hashlib.sha256(content).hexdigest()}
+    return described_path(Path(argument))
 
 
 def _content_version(command: Sequence[str], cwd: Path | None) -> str:

@@ -94,7 +94,10 @@ class ModelServer:
         if received.status in (404, 405, 501) and self._address.model and not self._address.is_on_runpod():
             return {}
         if received.status != 200:
-            raise self._failure(received, url)
+            failure = self._failure(received, url)
+            if received.status in (404, 405, 501) and not self._address.is_on_runpod():
+                failure.args = (f"{failure} If the server has no /v1/models, set {variable(self._name, 'model')}.",)
+            raise failure
         try:
             models: Any = loads(received.content)["data"] or ()
             return {str(model["id"]): str(model.get("owned_by", "")) for model in models}

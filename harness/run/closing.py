@@ -12,6 +12,9 @@ from harness.user_code import describe_exception
 
 async def close_case(ctx: Context, caller: Caller, raised: BaseException | None) -> tuple[Status, str | None]:
     """Returns the status and its reason, after showing the cells that were planned and never reached."""
+    if caller.trunk.has_spawned():
+        # A task that was never awaited has not even begun, and its verdicts would be lost.
+        await asyncio.sleep(0)
     # `gather` leaves siblings running when one raises. Letting them end makes a replay ask for the same calls.
     while running := [task for task in caller.tasks if not task.done() and task is not asyncio.current_task()]:
         await asyncio.wait(running)

@@ -3,19 +3,22 @@
 import asyncio
 import contextlib
 import functools
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Protocol
 
 from harness.context import Context
-from harness.errors import InputError
+from harness.errors import HarnessError, InputError
 from harness.run.plan import Plan
 from harness.run.result import CaseResult, RunResult
 from harness.run.run import Run
 from harness.run.selection import Selection
-from harness.suite import Case, CaseFunction
+from harness.suite import Case, CaseFunction, own_copy
+from harness.user_code import describe_exception
 
 _CASES_BETWEEN_PAUSES = 32
 """A case may never wait, so the loop must be given its turn: after each live case, and now and then in a replay."""
@@ -33,7 +36,13 @@ def execute(plan: Plan, *watchers: Watcher) -> RunResult:
 
     def run() -> RunResult:
         with plan:
-            return asyncio.run(_execute(plan, watchers, stops))
+            try:
+                return asyncio.run(_execute(plan, watchers, stops))
+            except SystemExit as error:
+                # asyncio lets it out of any task, and its code would pass for the run's.
+                raise HarnessError(
+                    f"A task of the suite ended the run: {describe_exception(error)}. `harness resume` finishes it."
+                ) from error
 
     with _stopping_on_signals(stops):
         if not _loop_is_running():
@@ -80,6 +89,7 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
     try:
         async with run:
             workers = [asyncio.create_task(work()) for _ in range(min(plan.live.concurrency, run.result.total))]
+            folder = Path.cwd()
             try:
                 await asyncio.gather(*workers)
                 if run.stopping:
@@ -90,6 +100,8 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
                 for worker in workers:
                     worker.cancel()
                 await asyncio.gather(*workers, return_exceptions=True)
+                # The log and the cassette are named from here, whatever folder a case went to.
+                os.chdir(folder)
             if plan.policy.replay and plan.cassette:
                 run.report_unasked(
                     key for key in plan.cassette if key[0] not in selection.ids and selection.takes(key[0])
@@ -103,7 +115,7 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
 
 
 async def _run_function(function: CaseFunction, case: Case, ctx: Context) -> None:
-    await function(ctx, case)
+    await function(ctx, own_copy(case))
 
 
 def _loop_is_running() -> bool:

@@ -178,7 +178,7 @@ def _recording(plan: Plan) -> Plan:
     """Reads the cassette that the run will replace, so that trouble with it is found before anything is paid for."""
     path, shard = plan.cassette_path, plan.recipe.shard
     whole = default_cassette(plan.suite.name)
-    if shard and not path.exists() and (plan.policy.reuse or plan.policy.fallback) and whole.exists():
+    if shard and (plan.policy.reuse or plan.policy.fallback) and whole.exists() and _is_outdone(plan, whole):
         plan.cassette = plan.resources.enter_context(_cassette_of(plan.suite, whole))
         return plan
     if not (path.exists() or plan.policy.fallback):
@@ -196,6 +196,15 @@ def _recording(plan: Plan) -> Plan:
             plan.pinned = cassette.header.services | plan.pinned
         plan.resources.push(on_error.pop_all())
     return plan
+
+
+def _is_outdone(plan: Plan, whole: Path) -> bool:
+    """Whether a shard has no cassette, or one left over from before the whole suite was last recorded."""
+    if not plan.cassette_path.exists():
+        return True
+    with _cassette_of(plan.suite, plan.cassette_path) as own, Cassette(whole) as other:
+        is_leftover = own.header.recipe.shard == plan.recipe.shard and not plan.recipe.only
+        return is_leftover and own.header.origin.started_at < other.header.origin.started_at
 
 
 def _cassette_of(suite: Suite, path: Path) -> Cassette:

@@ -25,7 +25,10 @@ class CaseResult(NamedTuple):
         failed = self.failed_verdicts()
         if self.finished.message or not failed:
             return self.finished.message or ""
-        return _mismatch(failed[0], _BRIEF) + f" (and {len(failed) - 1} more)" * (len(failed) > 1)
+        first = failed[0]
+        reads_alike = first.message and (first.expected or "").strip('"') == (first.actual or "").strip('"')
+        why = f". {first.message!s:.{_BRIEF}}" if reads_alike else ""
+        return _mismatch(first, _BRIEF) + why + f" (and {len(failed) - 1} more)" * (len(failed) > 1)
 
     def details(self) -> str:
         """As `reason`, with every verdict that failed."""

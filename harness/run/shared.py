@@ -20,14 +20,17 @@ class SharedWork:
     def __init__(self, run_case: Callable[[str, int, Body], Awaitable[CaseResult]]) -> None:
         self._run_case = run_case
         self._tasks: dict[str, asyncio.Task[tuple[CaseResult, Any]]] = {}
+        self._awaits: dict[str, set[str]] = {}
 
     def __contains__(self, case_id: str) -> bool:
         return case_id in self._tasks
 
     async def get(self, caller: Caller, name: str, build: Body) -> Any:
         case_id = SHARED + name
-        if case_id == caller.case_id:
-            raise RuntimeError(f"the shared work {name!r} awaits itself")
+        if caller.case_id.startswith(SHARED):
+            if self._leads_to(case_id, caller.case_id):
+                raise RuntimeError(f"the shared work {name!r} awaits itself")
+            self._awaits.setdefault(caller.case_id, set()).add(case_id)
         if case_id not in self._tasks:
             self._tasks[case_id] = asyncio.create_task(self._build(case_id, build), context=contextvars.Context())
         case, value = await asyncio.shield(self._tasks[case_id])
@@ -44,6 +47,9 @@ class SharedWork:
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    def _leads_to(self, start: str, end: str) -> bool:
+        return start == end or any(self._leads_to(awaited, end) for awaited in self._awaits.get(start, ()))
 
     async def _build(self, case_id: str, build: Body) -> tuple[CaseResult, Any]:
         value = None

@@ -42,6 +42,12 @@ def merge_shards(files: Sequence[Path], target: Path | None, store: Path | None)
             with Cassette(target) as old:
                 if old.header.recipe.suite != header.recipe.suite:
                     raise HarnessError(f"{target} holds the suite {old.header.recipe.suite!r}. Use another --cassette.")
+                taken = set(header.recipe.only)
+                if taken and any(key not in writer and key[0] not in taken for key in old):
+                    raise HarnessError(
+                        f"These shards were recorded with --only, so they would drop the other cases of {target}. "
+                        "Merge into another --cassette."
+                    )
                 set_aside(old, store)
         writer.save(header)
     return target

@@ -1,0 +1,183 @@
+"""An edit to what a function or a tool rests on is never answered from before the edit."""
+
+import sys
+
+import pytest
+
+import harness
+from harness.scripted import Raw
+
+SUITE = """
+    from harness import Suite
+    from rules import price
+
+    suite = Suite("s", cases=[{"id": 1}])
+
+    @suite.case
+    async def case(ctx, case):
+        ctx.score("price", await ctx.call(price))
+"""
+PRICE = "SELECT value FROM scores WHERE run_id = (SELECT arg_max(run_id, started_at) FROM runs)"
+
+# Each gives 10 through one kind of code or state.
+RULES = {
+    "instance": "class E:\n def __init__(s, r): s.r = r\nengine = E(10)\ndef price(): return engine.r",
+    "dataclass": "import dataclasses\n@dataclasses.dataclass\nclass E:\n r: int\n def p(s): return 10 * s.r\n"
+    "engine = E(1)\ndef price(): return engine.p()",
+    "model": "import pydantic\nclass E(pydantic.BaseModel):\n r: int\n def p(s): return 10 * s.r\n"
+    "engine = E(r=1)\ndef price(): return engine.p()",
+    "base class": "class B:\n def p(s): return 10\nclass E(B): pass\ndef price(): return E().p()",
+    "property": "R = 10\nclass E:\n @property\n def p(s): return R\ndef price(): return E().p",
+    "classmethod": "R = 10\nclass E:\n @classmethod\n def p(c): return R\ndef price(): return E.p()",
+    "dunder": "R = 10\nclass E:\n def __call__(s): return R\ndef price(): return E()()",
+    "enum": "import enum\nR = 10\nclass E(enum.Enum):\n A = R\ndef price(): return E.A.value",
+    "closure": "def make(r):\n def get(): return r\n return get\nget = make(10)\ndef price(): return get()",
+    "partial": "import functools\nget = functools.partial(max, 10)\ndef price(): return get(0)",
+    "cached": "import functools\nR = 10\n@functools.cache\ndef get(): return R\ndef price(): return get()",
+    "array": "import array\nT = array.array('i', [10])\ndef price(): return T[0]",
+    "tuple keys": "T = {('a', 1): 10}\ndef price(): return T['a', 1]",
+    "logger and lock": "import logging, threading\nlog, lock = logging.getLogger('r'), threading.Lock()\n"
+    "def price():\n import math\n with lock: log.debug('x')\n return math.floor(10)",
+}
+
+
+@pytest.mark.parametrize("kind", RULES)
+def test_reuse_serves_a_function_until_anything_that_it_rests_on_is_edited(project, kind):
+    project.write("s.py", SUITE)
+    project.write("rules.py", RULES[kind])
+    harness.record("s.py")
+    project.edit("rules.py", "def price", "# No change.\ndef price")
+    assert harness.record("s.py", reuse=True).calls == {"recording": 1}
+    project.edit("rules.py", "10", "20")
+    assert harness.record("s.py", reuse=True).calls == {"live": 1}
+    assert project.value(PRICE) == 20
+
+
+@pytest.mark.parametrize(
+    ("rules", "file", "text"),
+    [
+        ("def price():\n import rates\n return rates.R", "rates.py", "R = 10"),
+        ("import shop.rates\ndef price(): return shop.rates.R", "shop/rates.py", "R = 10"),
+        ("import pathlib\nF = pathlib.Path('r.txt')\ndef price(): return int(F.read_text())", "r.txt", "10"),
+    ],
+)
+def test_reuse_sees_an_edit_to_another_file(project, rules, file, text):
+    project.write("s.py", SUITE)
+    project.write("rules.py", rules)
+    project.write(file, text)
+    harness.record("s.py")
+    project.edit(file, "10", "20")
+    harness.record("s.py", reuse=True)
+    assert project.value(PRICE) == 20
+
+
+def test_reuse_sees_an_edit_in_a_notebook(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cells", type(sys)("cells"))
+    for rate in (10, 20):
+        exec(f"def price(): return {rate}", vars(sys.modules["cells"]))
+        suite = harness.Suite("s", cases=[{"id": 1}])
+
+        @suite.case
+        async def case(ctx, case):
+            ctx.score("price", await ctx.call(sys.modules["cells"].price))
+
+        harness.record(suite, reuse=True)
+        assert project.value(PRICE) == rate
+
+
+def test_each_project_gets_its_own_module_of_a_name(project):
+    for folder, rate in (("a", 10), ("b", 20)):
+        project.write(f"{folder}/s.py", SUITE)
+        project.write(f"{folder}/rules.py", f"def price(): return {rate}")
+    for folder, rate in (("a", 10), ("b", 20), ("a", 10)):
+        harness.record(f"{folder}/s.py")
+        assert project.value(PRICE) == rate
+
+
+def test_a_suite_in_a_subfolder_imports_from_the_working_folder(project):
+    project.write("evals/s.py", SUITE)
+    project.write("rules.py", "def price(): return 10")
+    project.harness("record", "evals/s.py")
+    assert project.value(PRICE) == 10
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "await ctx.call(read, HERE / 'data')",
+        "(await ctx.exec(sys.executable, ['-c', 'import sys; print(open(sys.argv[1] + \"/r\").read())', "
+        "HERE / 'data'])).stdout",
+    ],
+)
+def test_a_call_that_is_given_a_folder_runs_again_and_replays_after_a_move(project, monkeypatch, call):
+    project.write("old/data/r", "10")
+    project.write(
+        "old/s.py",
+        f"""
+        import pathlib, sys
+        from harness import Suite
+
+        HERE = pathlib.Path(__file__).parent
+        suite = Suite("s", cases=[{{"id": 1}}])
+
+        def read(folder):
+            return (folder / "r").read_text()
+
+        @suite.case
+        async def case(ctx, case):
+            ctx.score("price", int({call}))
+        """,
+    )
+    monkeypatch.chdir("old")
+    harness.record("s.py")
+    project.write("old/data/r", "20")
+    harness.record("s.py", reuse=True)
+    assert project.value(PRICE) == 20
+    monkeypatch.chdir((project.folder / "old").rename(project.folder / "new"))
+    monkeypatch.setattr(sys, "executable", "/elsewhere/python3.99")
+    assert harness.replay("s.py").reproduced
+
+
+def test_two_functions_of_one_name_never_take_each_others_answers(project):
+    project.write("a.py", "def price(): return 10")
+    project.write("b.py", "def price(): return 20")
+    suite = SUITE.replace("from rules import price", "import a, b").replace(
+        'ctx.score("price", await ctx.call(price))',
+        'ctx.verdict("v", expected=30, actual=sum([await ctx.call(m.price) for m in (a, b)]))',
+    )
+    project.write("s.py", suite)
+    project.harness("record", "s.py")
+    project.edit("s.py", "(a, b)", "(b, a)")
+    project.harness("record", "s.py", "--reuse")
+
+
+@pytest.mark.parametrize(("rate", "live_calls"), [("10", 1), ("20", 2)])
+def test_resume_repeats_a_bound_method_only_if_its_code_was_edited(project, server, rate, live_calls):
+    project.write("s.py", SUITE + '        await ctx.chat("hi")\n')
+    project.write("rules.py", "class E:\n def p(s): return 10\nprice = E().p")
+    server.script = lambda asked: Raw(502, "")
+    project.harness("record", "s.py", expect=3)
+    server.script = lambda asked: "hello"
+    project.edit("rules.py", "10", rate)
+    assert project.run("resume")["live_calls"] == live_calls
+    assert project.value(PRICE) == int(rate)
+
+
+def test_a_leftover_shard_does_not_bring_back_older_answers(project, server):
+    project.write("s.py", SUITE.replace("await ctx.call(price)", 'int((await ctx.chat("price")).text)'))
+    project.write("rules.py", "price = None")
+    server.script = lambda asked: "10"
+    project.harness("record", "s.py", "--shard", "1/1")
+    server.script = lambda asked: "20"
+    project.harness("record", "s.py")
+    assert project.run("record", "s.py", "--shard", "1/1", "--reuse")["live_calls"] == 0
+    assert project.value(PRICE) == 20
+
+
+def test_shards_of_some_cases_do_not_replace_a_whole_cassette(project):
+    project.write("s.py", SUITE.replace('{"id": 1}', '{"id": 1}, {"id": 2}'))
+    project.write("rules.py", "def price(): return 10")
+    project.harness("record", "s.py")
+    project.harness("record", "s.py", "--shard", "1/1", "--only", "1")
+    assert "would drop the other cases" in project.harness("merge", "cassettes/s.shard-1-of-1.json", expect=2).stderr
+    assert project.run("replay", "s.py")["cases"] == 2
