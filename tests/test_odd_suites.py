@@ -1,6 +1,8 @@
 """Suites that are odd but reasonable give the right result, or say what is wrong."""
 
 import asyncio
+import os
+import subprocess
 import textwrap
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import harness
 from harness.live.failures import Received
 from harness.live.transport import Transport
+from tests.support import HARNESS
 
 
 def write_suite(project, body, top="", arguments=""):
@@ -136,6 +139,11 @@ def test_a_setting_with_an_alias_is_set_and_replayed(project):
         ("", "settings=dict", "a subclass of pydantic's BaseModel"),
         ("class S(pydantic.BaseModel): x: object = object()", "settings=S", "cannot be stored as JSON"),
         ("class S(pydantic.BaseModel):\n def model_post_init(s, _): {}[1]", "settings=S", "KeyError: 1 (s.py, line 5)"),
+        (
+            "from harness import Tool\nasync def p(tool): {}[1]",
+            "tools=[Tool('t', prove=p)]",
+            "KeyError: 1 (s.py, line 5)",
+        ),
         ("", "tools=['no-such-tool'], endpoints=['judge']", "'no-such-tool' was not found"),
     ],
 )
@@ -148,3 +156,14 @@ def test_a_server_that_lists_no_models_asks_for_the_models_name(project, server,
     monkeypatch.setattr(Transport, "send", lambda *_: asyncio.sleep(0, Received(404, {}, b'{"error":"no route"}')))
     write_suite(project, "await ctx.chat('hi')")
     assert "If the server has no /v1/models, set HARNESS_MODEL" in project.harness("record", "s.py", expect=2).stdout
+
+
+def test_what_a_case_prints_under_the_progress_bar_is_text_on_a_line_of_its_own(project):
+    pty = pytest.importorskip("pty")
+    write_suite(project, "print('[/said] :smile:', end='', flush=True)")
+    ours, terminal = pty.openpty()
+    subprocess.run([*HARNESS, "record", "s.py"], stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
+    shown = os.read(ours, 65536)
+    os.close(ours)
+    os.close(terminal)
+    assert b"\x1b[2K[/said] :smile:\r\n" in shown

@@ -181,3 +181,36 @@ def test_shards_of_some_cases_do_not_replace_a_whole_cassette(project):
     project.harness("record", "s.py", "--shard", "1/1", "--only", "1")
     assert "would drop the other cases" in project.harness("merge", "cassettes/s.shard-1-of-1.json", expect=2).stderr
     assert project.run("replay", "s.py")["cases"] == 2
+
+
+def test_reuse_reruns_a_tool_whose_variables_changed(project):
+    tool = """import sys
+    from harness import Tool
+    price = Tool("p", [sys.executable, "-c", "import os; print(os.environ['RATE'])"], env={"RATE": "10"})"""
+    suite = SUITE.replace("from rules import price", tool)
+    project.write("s.py", suite.replace("await ctx.call(price)", "int((await ctx.exec(price)).stdout)"))
+    harness.record("s.py")
+    assert harness.record("s.py", reuse=True).calls == {"recording": 1}
+    project.edit("s.py", "10", "20")
+    harness.record("s.py", reuse=True)
+    assert project.value(PRICE) == 20
+
+
+def test_reuse_does_not_answer_for_a_function_that_no_longer_loads(project):
+    backend = 'from harness import Backend; price = Backend("p", "rules.py:price", reuse=True)'
+    project.write(
+        "s.py", SUITE.replace("from rules import price", backend).replace("ctx.call(price)", "price.ask(ctx, {})")
+    )
+    project.write("rules.py", "def price(): return 10")
+    project.harness("record", "s.py")
+    project.edit("rules.py", "10", "(20")
+    assert "Cannot load rules.py" in project.harness("record", "s.py", "--reuse", expect=2).stdout
+
+
+def test_a_shard_can_be_merged_after_one_of_its_cases_is_recorded_again(project):
+    project.write("s.py", SUITE.replace('{"id": 1}', '{"id": 1}, {"id": 2}'))
+    project.write("rules.py", "from harness import Function\nprice = Function('p', int, version=1)")
+    project.harness("record", "s.py", "--shard", "1/1")
+    project.harness("record", "s.py", "--only", "1", "--cassette", "cassettes/s.shard-1-of-1.json")
+    project.harness("merge", "cassettes/s.shard-1-of-1.json")
+    assert project.run("replay", "s.py")["cases"] == 2

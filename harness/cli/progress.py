@@ -37,5 +37,7 @@ def progress_bar() -> Iterator[list[Watcher]]:
     from rich.console import Console
 
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn(), "{task.description}"
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as shown:
+    # What a suite prints passes through it, and stays text.
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as shown:
         yield [Bar(shown)]

@@ -90,13 +90,12 @@ def _run(
     cluster: str | None = None,
     **given: Any,
 ) -> NoReturn:
-    # What a suite prints is no part of the result.
-    aside = contextlib.redirect_stdout(sys.stderr)
     with _reporting(junit) as report, contextlib.ExitStack() as held:
-        with aside:
+        # What a suite prints is no part of the result. The bar swaps stderr for one that prints above it.
+        with contextlib.redirect_stdout(sys.stderr):
             plan = held.enter_context(make_plan(**given))
         baseline_id = None if baseline is None else settle_baseline(plan, baseline)
-        with progress_bar() as watchers, aside:
+        with progress_bar() as watchers, contextlib.redirect_stdout(sys.stderr):
             result = _execute(plan, cluster, [*watchers, report] if report else watchers)
         print_result(result, format)
         checks = check_gates(result, fail_under, baseline_id, functools.partial(print_comparison, format))

@@ -71,6 +71,10 @@ class Function(Service):
         facts = {"version": version or (self._function and fingerprint(self._function))}
         return facts | {"answered_by": self._answered_by} if self._answered_by else facts
 
+    def presume(self, world: World, recorded: Facts) -> Facts:
+        """Code that will not load has most likely been edited."""
+        return recorded | {"version": None}
+
     async def ready(self, world: World) -> AnyFunction:
         if self._build is None:
             assert self._function is not None

@@ -127,7 +127,7 @@ class Switchboard:
             can_do_without = policy.reuse or self.earlier is not None or (policy.fallback and isinstance(stop, Blocked))
             facts = service.presume(self.world, known) if known and can_do_without else None
         version = (facts or {}).get("version", "")
-        is_proof = version is not None and not version.startswith(PARTIAL)
+        is_proof = version is not None and not str(version).startswith(PARTIAL)
         unchanged = is_proof and version == (recorded or {}).get("version", "")
         before = (earlier or {}).get("version")
         return Route(

@@ -101,8 +101,8 @@ class Tool(Service):
     async def identify(self, world: World, attempts: Attempts, recorded: Facts | None) -> Facts:
         if self._prove:
             return {"version": await self._prove(self)}
-        program, *arguments = self.command()
-        return {"version": await asyncio.to_thread(_content_version, [program, *arguments], self._cwd)}
+        variables = [f"{name}={value}" for name, value in sorted(self._env.items()) if not SECRET_NAME.search(name)]
+        return {"version": await asyncio.to_thread(_content_version, [*self.command(), *variables], self._cwd)}
 
     async def run(
         self,
@@ -214,7 +214,7 @@ def _described_argument(argument: str | Path) -> object:
 
 
 def _content_version(command: Sequence[str], cwd: Path | None) -> str:
-    """A tool with no version of its own is known by its program, its fixed arguments, and the scripts among them."""
+    """A tool with no version of its own is known by its program, fixed arguments, scripts and variables."""
     digest = hashlib.sha256()
     for word in command:
         path = (cwd or Path()) / word

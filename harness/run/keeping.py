@@ -9,6 +9,7 @@ from harness.cassette.reader import Cassette
 from harness.cassette.writer import CassetteWriter
 from harness.run.plan import Plan
 from harness.run.result import RunResult
+from harness.run.selection import shard_of
 
 COMPLETE = ("passed", "failed")
 
@@ -63,5 +64,8 @@ def _with_other_cases(old: Cassette, writer: CassetteWriter, header: Header) -> 
         if services.setdefault(name, facts).get("version") != facts.get("version"):
             services[name] = services[name] | {"version": None}
     only = sorted({*old.header.recipe.only, *header.recipe.only}) if old.header.recipe.only else []
-    recipe = header.recipe.model_copy(update={"only": only})
+    shard = old.header.recipe.shard
+    # A shard stays one, so that it can still be merged.
+    is_in_shard = shard and all(shard_of(case_id, shard[1]) == shard[0] for case_id in taken)
+    recipe = header.recipe.model_copy(update={"only": only, "shard": shard if is_in_shard else header.recipe.shard})
     return header.model_copy(update={"recipe": recipe, "services": dict(sorted(services.items()))})

@@ -34,6 +34,7 @@ from harness.run.plan import Plan
 from harness.run.result import CaseResult, RunResult
 from harness.run.shared import SharedWork
 from harness.status import Status, worst
+from harness.user_code import explained
 
 _SYNC_SECONDS = 0.5
 _FOLD_PATIENCE = 1.0
@@ -205,10 +206,15 @@ class Run:
     async def _prove_tools(self) -> None:
         policy = self.plan.policy
         tools = [tool for tool in self.plan.suite.tools if not policy.replay or tool.name in policy.live]
-        for route in await asyncio.gather(*map(self.board.route, tools)):
-            if route.unavailable and route.facts is None:
-                self.result.status = "error"
-                raise HarnessError(self.board.world.secrets.remove_from_message(str(route.unavailable)))
+        try:
+            with explained(f"Cannot check the tools of suite {self.plan.suite.name!r}"):
+                routes = await asyncio.gather(*map(self.board.route, tools))
+            for route in routes:
+                if route.unavailable and route.facts is None:
+                    raise HarnessError(self.board.world.secrets.remove_from_message(str(route.unavailable)))
+        except HarnessError:
+            self.result.status = "error"
+            raise
 
     def _close_log(self, journal: Journal) -> None:
         result = self.result
