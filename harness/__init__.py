@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     )
     from harness.run.result import RunResult
     from harness.suite import Suite
-    from harness.tables import read_document, read_models, read_rows
+    from harness.tables import read_document, read_models, read_rows, read_text
     from harness.user_code import load_object
 
 __all__ = [
@@ -60,6 +60,7 @@ __all__ = [
     "read_document",
     "read_models",
     "read_rows",
+    "read_text",
     "record",
     "replay",
     "resume",
@@ -80,7 +81,7 @@ _HOMES = {
     "user_code": "load_object",
     "run.result": "RunResult",
     "suite": "Suite",
-    "tables": "read_document read_models read_rows",
+    "tables": "read_document read_models read_rows read_text",
 }
 
 if not TYPE_CHECKING:

@@ -125,7 +125,7 @@ class Backend:
             raise BackendFailed(str(error)) from None
 
     async def _request(self, ctx: Context, payload: Payload) -> Any:
-        if _PLACEHOLDER.search(self._path):
+        if is_lookup := _PLACEHOLDER.search(self._path):
             response = await ctx.http("GET", self._filled(self._path, payload, _in_url), endpoint=self._endpoint)
         else:
             response = await ctx.http("POST", self._path, endpoint=self._endpoint, json=payload)
@@ -135,6 +135,8 @@ class Backend:
         problem = f"HTTP {status}: {_excerpt(response.text)}"
         if status in (401, 403):
             raise Refused(f"The {self.name} wants a key. Check {variable(self.name, 'api_key')}. {problem}")
+        if status == 405 or (status == 404 and not is_lookup):
+            raise Refused(f"The {self.name} is not at that address. {problem}")
         raise BackendRefused(problem) if status in REFUSING_STATUSES else BackendFailed(problem)
 
     async def _run(self, ctx: Context, payload: Payload) -> Any:
@@ -145,6 +147,8 @@ class Backend:
             return self._parsed(result.stdout)
         last_line = (result.stderr.strip() or result.stdout.strip()).rpartition("\n")[2]
         problem = f"exit code {result.exit_code}: {_excerpt(last_line)}"
+        if status == 405 or (status == 404 and not is_lookup):
+            raise Refused(f"The {self.name} is not at that address. {problem}")
         raise BackendRefused(problem) if result.exit_code == REFUSING_EXIT_CODE else BackendFailed(problem)
 
     def _check_stays_text(self, words: list[str], payload: Payload) -> None:

@@ -139,3 +139,10 @@ def test_a_windows_checkout_replays(project, recorded):
 def test_scripted_answers_are_labelled_wherever_they_show(project, recorded):
     for command in (["replay", "echo.py"], ["runs"], ["show", "latest"], ["show", "cassettes/echo.json", "c01"]):
         assert "scripted answers, not a model" in project.harness(*command).stdout
+
+
+@pytest.mark.parametrize(("option", "name"), [("--store", "log.json"), ("--cassette", "echo.yaml")])
+def test_a_file_name_that_would_mislead_is_refused_before_any_call(project, server, option, name):
+    project.write("echo.py", ECHO_SUITE)
+    assert f"{option} {name}" in project.harness("record", "echo.py", option, name, expect=2).stderr
+    assert server.asked == []

@@ -9,6 +9,7 @@ from harness.cli.printing import print_rows, say, tell
 from harness.errors import CaseStopped, InputError
 from harness.log.reading import Rows
 from harness.status import EXIT_CODES
+from harness.tables import read_text
 
 
 @click.group()
@@ -26,10 +27,9 @@ def godot() -> None:
 def check(files: tuple[Path, ...], required: tuple[str, ...], trust_code: bool, format: str) -> None:
     """Print what each engine and the API check say of each script. A folder stands for the .gd files in it."""
     from harness.suites.godot.inspection import inspect
-    from harness.suites.godot.items import read_script
 
     paths = [path for given in files for path in _scripts_at(given)]
-    scripts = [read_script(path) for path in paths]
+    scripts = [read_text(path) for path in paths]
     try:
         opinions = asyncio.run(inspect(scripts, trusted=trust_code))
     except CaseStopped as stop:

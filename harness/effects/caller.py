@@ -166,8 +166,8 @@ class Caller:
         reuse = reuse and not (request.kind in ("exec", "call") and names_unread_path(request.body))
         for allowed, recording in ((route.resume, self._earlier), (reuse, self.recorded)):
             call = recording.take(step, request, occurrence) if allowed and recording else None
-            # A crash of the service, or a key that it refused, is worth another try.
-            if call and call.response.status < 500 and call.response.status not in (401, 403):
+            # A crash of the service, or a wrong key or address, is worth another try.
+            if call and call.response.status < 500 and call.response.status not in (401, 403, 404, 405):
                 return call.response
         return None
 

@@ -1,9 +1,9 @@
 """Says how a request differs from the nearest recorded one."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from harness.calls import Call, Request
@@ -30,8 +30,8 @@ class Difference(NamedTuple):
         return _excerpt(self.before, start, end), _excerpt(self.after, start, end)
 
     def _shared(self) -> tuple[int, int]:
-        start = len(commonprefix([self.before, self.after]))  # noqa: RUF071
-        return start, len(commonprefix([self.before[start:][::-1], self.after[start:][::-1]]))  # noqa: RUF071
+        start = _common_start(self.before, self.after)
+        return start, _common_start(self.before[start:][::-1], self.after[start:][::-1])
 
 
 def differences(before: str, after: str) -> list[Difference]:
@@ -59,6 +59,11 @@ def explain_miss(step: str, request: Request, unused: Iterable[Call]) -> str:
         before, after = difference.excerpts()
         lines += [f"  - {before}", f"  + {after}"]
     return "\n".join(lines)
+
+
+def _common_start(one: str, other: str) -> int:
+    # By halving, since a loop over the characters of a long prompt is what a large miss would spend its time on.
+    return bisect_left(range(1, min(len(one), len(other)) + 1), True, key=lambda size: one[:size] != other[:size])
 
 
 def _request_differences(before: Request, after: Request) -> list[Difference]:

@@ -171,6 +171,12 @@ def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: Run
         live = load_settings(options)
     store = Path(options.get("store") or DEFAULT_STORE)
     cassette = Path(options.get("cassette") or default_cassette(suite.name, recipe.shard))
+    if store.suffix.lower() in (".json", ".jsonl", ".csv", ".tsv", ".parquet"):
+        raise HarnessError(f"--store {store}: the log is a DuckDB file, so end its name in .duckdb.")
+    if not policy.replay and cassette.suffix.lower() in (".yaml", ".yml"):
+        raise HarnessError(
+            f"--cassette {cassette}: a recording is JSON. `harness export RUN -o FILE.yaml` writes YAML."
+        )
     return Plan(suite, recipe, mode, policy, store, cassette, label, live, folders=[suite.folder, Path.cwd(), BUNDLED])
 
 

@@ -14,6 +14,11 @@ MAX_DEPTH = 100
 TOO_DEEP = f"values nest more than {MAX_DEPTH} levels deep."
 
 
+def read_text(path: Path, limit: int = MAX_WHOLE_FILE_CHARACTERS) -> str:
+    """A whole UTF-8 file, with any line endings as newlines, or an InputError that names the file and the cause."""
+    return Source(path).text(limit, advice="")
+
+
 class Source:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -36,13 +41,12 @@ class Source:
                     raise self.error(number, f"the line is longer than {MAX_LINE_CHARACTERS:,} characters.")
                 yield line
 
-    def text(self) -> str:
+    def text(self, limit: int | None = None, advice: str = " Use JSONL, CSV or Parquet.") -> str:
+        limit = limit or MAX_WHOLE_FILE_CHARACTERS
         with self.open() as file:
-            text = file.read(MAX_WHOLE_FILE_CHARACTERS + 1)
-        if len(text) > MAX_WHOLE_FILE_CHARACTERS:
-            raise self.error(
-                None, f"the file is longer than {MAX_WHOLE_FILE_CHARACTERS:,} characters. Use JSONL, CSV or Parquet."
-            )
+            text = file.read(limit + 1)
+        if len(text) > limit:
+            raise self.error(None, f"the file is longer than {limit:,} characters.{advice}")
         return text
 
     @contextmanager

@@ -202,3 +202,12 @@ def test_a_system_that_gives_no_answer_is_told_why_and_confuses_nothing(insurer)
     shown = insurer.harness(*EVAL, "--set", "system=bot.py:answer", expect=1).stdout
     assert "Why the system gave no answer" in shown and "TypeError" in shown
     assert insurer.sql("FROM oracle_confusions") == []
+
+
+def test_a_mistyped_address_is_an_error_and_no_score(insurer):
+    grade(insurer, {"one": json.dumps({"parsed_arguments": RIGHT, "final_value": 1500000})})
+    before = insurer.read("cassettes/oracle-eval.json")
+    with ScriptedServer(lambda asked: Raw(404, "no such page")) as system:
+        outcome = insurer.harness(*EVAL, "--set", f"system={system.url}/caht", expect=2)
+    assert "is not at that address" in outcome.stdout
+    assert insurer.read("cassettes/oracle-eval.json") == before

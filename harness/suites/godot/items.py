@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
-from harness import InputError, read_models, read_rows
+from harness import InputError, read_models, read_rows, read_text
 from harness.suites.godot.slots import Polarity, Slot
 from harness.suites.godot.tables import BOTH, SCRIPTS, TABLES, Record, Scope, Script, Versions, script_name
 
@@ -68,15 +68,6 @@ def read_items(path: Path) -> list[Item]:
     return items
 
 
-def read_script(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-
-
 def versions_named(value: object) -> Versions:
     """Reads "3.5", "Godot 4" or "3.x, 4.x". What names neither version is for both."""
     return tuple(sorted({int(major) for major in re.findall(r"(?<![\d.])[34](?!\d)", str(value))})) or BOTH
@@ -91,7 +82,7 @@ def _own_scripts(row: _Row, place: str, folder: Path) -> tuple[Scope | None, lis
     if given != needed:
         raise InputError(f"{place}: a {scope} item takes {' and '.join(needed)}, but it has {' and '.join(given)}.")
     try:
-        scripts = [Script(read_script(folder / getattr(row, script_name(each))), each) for each in SCRIPTS[scope]]
+        scripts = [Script(read_text(folder / getattr(row, script_name(each))), each) for each in SCRIPTS[scope]]
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     if empty := next((script for script in scripts if not script.code.strip()), None):

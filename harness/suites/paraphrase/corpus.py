@@ -8,10 +8,10 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel
 
-from harness import InputError, read_models
+from harness import InputError, read_models, read_text
 
 TEXT_SUFFIXES = (".md", ".markdown", ".txt")
-MAX_DOCUMENT_BYTES = 16 << 20
+MAX_DOCUMENT_CHARACTERS = 16_000_000
 
 _OTHER_NAMES = dict.fromkeys(("doc_id", "_id"), "id") | dict.fromkeys(("contents", "content", "body"), "text")
 # Up to 1,000 characters, ending at a paragraph if it can, else at a space.
@@ -62,16 +62,4 @@ def _in_folder(folder: Path) -> Iterator[Document]:
         if file.suffix.lower() not in TEXT_SUFFIXES or any(part.startswith(".") for part in name.parts):
             continue
         if file.is_file():
-            yield Document(composed(name.as_posix()), "", composed(read_text(file, MAX_DOCUMENT_BYTES)))
-
-
-def read_text(file: Path, limit: int) -> str:
-    try:
-        if file.stat().st_size > limit:
-            raise InputError(f"{file} is over the limit of {limit >> 20:,} MB.")
-        return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{file}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
-    except OSError as error:
-        raise InputError(f"{file}: cannot read the file: {error.strerror}.") from None
+            yield Document(composed(name.as_posix()), "", composed(read_text(file, MAX_DOCUMENT_CHARACTERS)))

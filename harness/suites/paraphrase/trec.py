@@ -7,12 +7,11 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from harness import Context, Function, InputError
-from harness.suites.paraphrase.corpus import read_text
+from harness import Context, Function, InputError, read_text
 from harness.suites.paraphrase.golden import Query
 from harness.suites.paraphrase.hits import Ranking, read_hits
 
-MAX_RUN_BYTES = 2 << 30
+MAX_RUN_CHARACTERS = 2_000_000_000
 _LAYOUT = "A line is QUERY Q0 DOCUMENT RANK SCORE TAG, with spaces or tabs between."
 
 
@@ -36,7 +35,7 @@ class TrecRun:
 
     @cached_property
     def _text(self) -> str:
-        return read_text(self._path, MAX_RUN_BYTES)
+        return read_text(self._path, MAX_RUN_CHARACTERS)
 
     def _build(self) -> Callable[..., object]:
         topics = read_run(self._text, self._path.name)
