@@ -147,8 +147,6 @@ class Backend:
             return self._parsed(result.stdout)
         last_line = (result.stderr.strip() or result.stdout.strip()).rpartition("\n")[2]
         problem = f"exit code {result.exit_code}: {_excerpt(last_line)}"
-        if status == 405 or (status == 404 and not is_lookup):
-            raise Refused(f"The {self.name} is not at that address. {problem}")
         raise BackendRefused(problem) if result.exit_code == REFUSING_EXIT_CODE else BackendFailed(problem)
 
     def _check_stays_text(self, words: list[str], payload: Payload) -> None:
