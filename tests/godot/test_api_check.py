@@ -142,4 +142,6 @@ def test_check_exits_1_only_if_the_given_version_refuses(engines, project, optio
 def test_check_names_a_file_that_it_cannot_read(project):
     (project.folder / "old.gd").write_bytes(b"# caf\xe9")
     for name in ("old.gd", "missing.gd"):
-        assert f"Cannot read {name}" in project.harness("godot", "check", name, expect=2).stderr
+        said = project.harness("godot", "check", name, expect=2).stderr
+        assert said.startswith(f"Error: {name}")
+        assert ("not UTF-8" if name == "old.gd" else "cannot read the file") in said

@@ -170,7 +170,7 @@ def test_own_files_go_through_the_same_checks(own, file, old, new, message):
         ("id,topic\na,One\n", "line 2: negatives are made from the next item"),
         ("id,topic,scope\na,One,both\nb,Two,\n", "line 2"),
         ("id,topic,godot3\na,One,a.gd\nb,Two,\n", "line 2: a separate item takes godot3 and godot4"),
-        ("id,topic,common\na,One,gone.gd\nb,Two,\n", "Cannot read gone.gd"),
+        ("id,topic,common\na,One,gone.gd\nb,Two,\n", "gone.gd: cannot read the file"),
         ("id,topic,common,positives\na,One,a.gd,odd.jsonl\n", "odd.jsonl, line 1: a record needs a chunk_id"),
         ("id,topic,positives\na,One,one.jsonl\n", "line 2: records need the scripts"),
         ("id,topic,common,positives\na,One,a.gd,one.jsonl\nb,Two,a.gd,one.jsonl\n", "the chunk_id 'c' is already"),
@@ -192,7 +192,7 @@ def test_a_bad_setting_is_named(project, setting):
     ("items", "message"),
     [
         ("id,topic,scop\na,One,common\nb,Two,common\n", "Did you mean 'scope'?"),
-        ("id,topic,common\na,One,absent.gd\nb,Two,\n", "Cannot read absent.gd"),
+        ("id,topic,common\na,One,absent.gd\nb,Two,\n", "absent.gd: cannot read the file"),
     ],
 )
 def test_a_misspelt_column_or_script_is_named_by_its_line(project, items, message):

@@ -101,8 +101,8 @@ def test_a_disk_that_fills_as_the_cassette_is_written_keeps_the_old_one(project,
 def test_a_place_that_cannot_be_written_is_found_before_anything_is_paid(project, server, option, way_out):
     # Permissions do not stop root, but a file in place of the folder does.
     project.write("taken", "")
-    said = project.harness("record", "echo.py", option, "taken/file.json", expect=2).stderr
-    assert "taken/file.json" in said
+    said = project.harness("record", "echo.py", option, "taken/file", expect=2).stderr
+    assert "taken/file" in said
     assert way_out in said
     assert server.asked == []
 
