@@ -4,7 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import urlencode
 
@@ -22,6 +22,7 @@ from harness.errors import Exhausted, Rejected
 from harness.events import ArtifactProduced, OutputRejected, ScoreRecorded, VerdictRecorded
 from harness.interop.cases import OpenCase, holding
 from harness.live.settings import DEFAULT
+from harness.paths import leaves_its_folder
 from harness.prompts import Library
 from harness.status import VerdictStatus, worst
 
@@ -291,7 +292,7 @@ class Context:
 
     def artifact(self, name: str, /, content: object, **dimensions: object) -> None:
         """Keeps text, or any other value as JSON, under a relative file name."""
-        if not name or PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+        if not name or leaves_its_folder(name):
             raise ValueError(f"the artifact name {name!r} is not a relative file name")
         if isinstance(content, bytes | bytearray):
             raise TypeError("an artifact is text or JSON: decode these bytes, or give them in Base64")

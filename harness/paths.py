@@ -1,7 +1,7 @@
 """Where bundled files live, and how paths are written down."""
 
 import os
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 _PACKAGE = Path(__file__).parent
 
@@ -16,3 +16,9 @@ def relative(path: Path | str) -> str:
     absolute = Path(path).absolute()
     same_drive = absolute.drive == Path.cwd().drive
     return Path(os.path.relpath(absolute) if same_drive else absolute).as_posix()
+
+
+def leaves_its_folder(name: str) -> bool:
+    # Windows rules see both kinds of slash, and drives.
+    path = PureWindowsPath(name)
+    return bool(path.anchor) or ".." in path.parts

@@ -8,6 +8,8 @@ RunStatus = Status | Literal["interrupted"]
 VerdictStatus = Status | Literal["unreached", "not_applicable"]
 
 STATUSES: tuple[Status, ...] = ("passed", "failed", "error", "blocked", "diverged")
+COMPLETE = ("passed", "failed")
+"""The statuses of a case or a run that came to its verdicts."""
 EXIT_CODES: dict[RunStatus, int] = {
     "passed": 0,
     "failed": 1,

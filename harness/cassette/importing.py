@@ -118,10 +118,8 @@ def _copies(store: Path, run_id: str) -> dict[str, str | None]:
         return {}
     with Log.open(store, patience=1) as log:
         sql = """
-            SELECT run_id, outcome_hash FROM events WHERE seq = 0 AND (data ->> '$.origin.run_id') = $run
-            UNION ALL
-            SELECT run_id, outcome_hash FROM events WHERE type = 'RunFinished' AND run_id IN (
-                SELECT run_id FROM events WHERE seq = 0 AND (data ->> '$.origin.run_id') = $run)
-            ORDER BY outcome_hash NULLS FIRST
+            SELECT run_id, outcome_hash
+            FROM (SELECT run_id FROM events WHERE seq = 0 AND (data ->> '$.origin.run_id') = $run)
+            LEFT JOIN (SELECT run_id, outcome_hash FROM events WHERE type = 'RunFinished') USING (run_id)
         """
         return dict(log.select(sql, {"run": run_id}).rows)

@@ -11,10 +11,9 @@ from harness.cassette.sources import is_cassette
 from harness.errors import HarnessError
 from harness.events import Recipe
 from harness.log.reading import Log
-from harness.run.keeping import COMPLETE
 from harness.run.plan import Plan
 from harness.run.result import RunResult
-from harness.status import RunStatus, Status, worst
+from harness.status import COMPLETE, RunStatus, Status, worst
 
 if TYPE_CHECKING:
     from harness.analysis.diff import Tally

@@ -12,6 +12,7 @@ from harness.cli.printing import run_heading, say, tell
 from harness.errors import HarnessError
 from harness.log.reading import Log
 from harness.run.plan import default_cassette
+from harness.status import COMPLETE
 
 
 @click.command()
@@ -59,7 +60,7 @@ def export(run: str, output: Path | None, view: str | None, artifacts: Path | No
 def _check_is_whole(log: Log, run_id: str, folder: Path) -> None:
     """What an outage left of a data set must not take the place of a whole one."""
     [(status,)] = log.select("SELECT status FROM runs WHERE run_id = ?", [run_id]).rows
-    if status not in ("passed", "failed") and any(folder.glob("*")):
+    if status not in COMPLETE and any(folder.glob("*")):
         raise HarnessError(
             f"The run's status is {status}, so its artifacts may be incomplete, and {folder} already holds files. "
             "Finish the run, name an empty folder, or give --force."

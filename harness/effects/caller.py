@@ -53,8 +53,7 @@ class Caller:
         return {"case_id": self.case_id, "repeat": self.repeat, "step": place.scope.get().step, "position": position}
 
     def log(self, event: CaseEvent) -> None:
-        if self.closed:
-            raise RuntimeError(f"Case {self.case_id} has finished. Await every task that it starts.")
+        self._check_open()
         self.events.append(self.board.emit(event))
 
     async def facts(self, service: Service) -> Facts:
@@ -121,8 +120,7 @@ class Caller:
 
     def enlist(self) -> str:
         """Keeps the case open until the running task ends, and returns the name of its branch."""
-        if self.closed:
-            raise RuntimeError(f"Case {self.case_id} has finished. Await every task that it starts.")
+        self._check_open()
         branch = place.branch.get() or self.trunk
         if branch is not self.trunk and (task := asyncio.current_task()):
             self.tasks.add(task)
@@ -134,6 +132,10 @@ class Caller:
                 "a replay does not run a function given to ctx.call, so it cannot use ctx: await it directly"
             )
         return self.trunk
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise RuntimeError(f"Case {self.case_id} has finished. Await every task that it starts.")
 
     def _slot(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Holds a case that gathers thousands of calls to the run's concurrency."""

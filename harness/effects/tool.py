@@ -9,7 +9,7 @@ import shutil
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath, PureWindowsPath
+from pathlib import Path, PurePath
 from typing import Any
 
 from harness.calls import Request, Response
@@ -22,6 +22,7 @@ from harness.events import Facts
 from harness.limits import MEGABYTE
 from harness.live.attempts import Attempts
 from harness.live.world import World
+from harness.paths import leaves_its_folder
 from harness.redaction import SECRET_NAME, Secrets
 
 Files = Mapping[str, str | bytes | Path]
@@ -177,8 +178,7 @@ async def execute(
 
 def _checked(files: Files | None) -> dict[str, str | bytes]:
     for name in files or ():
-        # Windows rules see both kinds of slash, and drives.
-        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+        if leaves_its_folder(name):
             raise ValueError(f"the file name {name!r} leaves the tool's folder")
     return {name: _read(content) if isinstance(content, Path) else content for name, content in (files or {}).items()}
 

@@ -6,7 +6,7 @@ from harness.context import Context
 from harness.effects.caller import Caller
 from harness.errors import CaseStopped, Diverged, Rejected
 from harness.events import VerdictRecorded
-from harness.status import Status, VerdictStatus, worst
+from harness.status import COMPLETE, Status, worst
 from harness.user_code import describe_exception
 
 
@@ -28,7 +28,7 @@ async def close_case(ctx: Context, caller: Caller, raised: BaseException | None)
         outcomes += [] if caller.stops and caller.board.policy.live else [_outcome(unused)]
     status = worst(status for status, _ in outcomes)
     message = next((message for outcome, message in outcomes if outcome == status), None)
-    unreached: VerdictStatus = "unreached" if status in ("passed", "failed") else status
+    unreached = "unreached" if status in COMPLETE else status
     for cell in ctx._planned.values():
         caller.log(cell.model_copy(update=caller.where() | {"status": unreached}))
     caller.closed = True

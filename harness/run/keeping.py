@@ -10,8 +10,7 @@ from harness.cassette.writer import CassetteWriter
 from harness.run.plan import Plan
 from harness.run.result import RunResult
 from harness.run.selection import shard_of
-
-COMPLETE = ("passed", "failed")
+from harness.status import COMPLETE
 
 
 def keep_recording(plan: Plan, writer: CassetteWriter, header: Header, result: RunResult) -> None:

@@ -15,6 +15,7 @@ from harness.events import SHARED, Facts, Mode, Policy, Recipe
 from harness.live.settings import LiveSettings, load_settings
 from harness.log.reading import Log
 from harness.paths import BUNDLED, DEFAULT_STORE
+from harness.status import COMPLETE
 from harness.suite import Suite
 
 
@@ -268,6 +269,6 @@ def _chain_to_resume(log: Log, run: str | None) -> list[str]:
     ids, status, mode = chains[0]
     if status == "running":
         raise HarnessError(f"Run {ids[-1]} is still running.")
-    if status in ("passed", "failed") and mode != "fallback":
+    if status in COMPLETE and mode != "fallback":
         raise AlreadyFinished(ids[-1], status)
     return list(ids)

@@ -1,11 +1,12 @@
 """What a case and a run came to."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.events import CallFinished, CaseEvent, CaseFinished, Mode, Recipe, VerdictRecorded
+from harness.events import CallFinished, CaseEvent, CaseFinished, Facts, Mode, Recipe, VerdictRecorded
 from harness.status import EXIT_CODES, STATUSES, RunStatus, Status
 
 _EXAMPLES = 5
@@ -42,6 +43,10 @@ def _mismatch(verdict: VerdictRecorded, longest: int) -> str:
     cell = " ".join([verdict.name, *(verdict.dimensions or {}).values()])
     got = "was never reached" if verdict.actual is None else f"got {verdict.actual[:longest]!r}"
     return f"{cell}: expected {(verdict.expected or '')[:longest]!r}, {got}"
+
+
+def who_answered(services: Mapping[str, Facts]) -> list[str]:
+    return sorted({who for facts in services.values() if (who := facts.get("answered_by"))})
 
 
 @dataclass

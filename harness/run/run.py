@@ -31,7 +31,7 @@ from harness.redaction import Secrets
 from harness.run.closing import close_case
 from harness.run.keeping import keep_recording
 from harness.run.plan import Plan
-from harness.run.result import CaseResult, RunResult
+from harness.run.result import CaseResult, RunResult, who_answered
 from harness.run.shared import SharedWork
 from harness.status import Status, worst
 from harness.user_code import explained
@@ -218,9 +218,7 @@ class Run:
 
     def _close_log(self, journal: Journal) -> None:
         result = self.result
-        result.answered_by = sorted(
-            {who for facts in self.board.services.values() if (who := facts.get("answered_by"))}
-        )
+        result.answered_by = who_answered(self.board.services)
         journal.append(RunFinished(status=result.status, outcome_hash=result.digest, kind=result.mode))
         journal.close()
         result.logged = self.plan.fold

@@ -17,11 +17,11 @@ from harness.loading import load_suite
 from harness.log.journal import new_run_id
 from harness.log.reading import Log
 from harness.run.execute import Watcher, execute
-from harness.run.keeping import COMPLETE
 from harness.run.plan import AlreadyFinished, Plan, RunOptions, default_cassette, plan_record, plan_replay, plan_resume
-from harness.run.result import CaseResult, RunResult
+from harness.run.result import CaseResult, RunResult, who_answered
 from harness.run.selection import Selection
 from harness.shards.merge import merge_shards
+from harness.status import COMPLETE
 
 _SHARD_FILE = "shard.json"
 
@@ -145,7 +145,7 @@ def _gather(plan: Plan, files: list[Path], result: RunResult, watchers: Sequence
         raise HarnessError(f"{error} The shards are kept in {merged.parent}.") from None
     with Cassette(merged) as cassette:
         result.status, result.digest = cassette.header.status, cassette.header.digest
-        result.answered_by = sorted({who for f in cassette.header.services.values() if (who := f.get("answered_by"))})
+        result.answered_by = who_answered(cassette.header.services)
     if not plan.policy.replay and result.mode != "fallback":
         if result.status in COMPLETE or not plan.cassette_path.exists():
             merged, result.cassette_written = merge_shards(files, plan.cassette_path, plan.store), True

@@ -10,8 +10,9 @@ from harness.cassette.writer import CassetteWriter
 from harness.errors import HarnessError
 from harness.events import SHARED, Facts
 from harness.log.journal import new_run_id
-from harness.run.keeping import COMPLETE, set_aside
+from harness.run.keeping import set_aside
 from harness.run.plan import default_cassette
+from harness.status import COMPLETE
 
 
 def merge_shards(files: Sequence[Path], target: Path | None, store: Path | None) -> Path:
