@@ -7,14 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from harness.analysis.api import Diff, diff, query
-    from harness.api import record, replay, resume
-    from harness.backend import Backend, BackendError, BackendFailed, BackendRefused
     from harness.context import Context
-    from harness.effects.endpoint import Endpoint
-    from harness.effects.function import Function
-    from harness.effects.reply import Reply, schema_problems
-    from harness.effects.tool import ExecResult, Tool
     from harness.errors import (
         Blocked,
         Diverged,
@@ -26,10 +19,17 @@ if TYPE_CHECKING:
         Refused,
         Rejected,
     )
+    from harness.project import load_object
+    from harness.results.api import Diff, diff, query
+    from harness.run.execute import record, replay, resume
     from harness.run.result import RunResult
+    from harness.services.backend import Backend, BackendError, BackendFailed, BackendRefused
+    from harness.services.function import Function
+    from harness.services.model import Reply, schema_problems
+    from harness.services.service import Endpoint
+    from harness.services.tool import ExecResult, Tool
     from harness.suite import Suite
     from harness.tables import read_document, read_models, read_rows, read_text
-    from harness.user_code import load_object
 
 __all__ = [
     "Backend",
@@ -70,15 +70,15 @@ __all__ = [
 # Names load on first use, so that `harness --help` and unrelated pytest runs import nothing heavy.
 _HOMES = {
     "errors": "Blocked Diverged Exhausted FunctionFailed HarnessError InputError InvalidReply Refused Rejected",
-    "api": "record replay resume",
-    "analysis.api": "Diff diff query",
-    "backend": "Backend BackendError BackendFailed BackendRefused",
+    "run.execute": "record replay resume",
+    "results.api": "Diff diff query",
+    "services.backend": "Backend BackendError BackendFailed BackendRefused",
     "context": "Context",
-    "effects.endpoint": "Endpoint",
-    "effects.function": "Function",
-    "effects.reply": "Reply schema_problems",
-    "effects.tool": "ExecResult Tool",
-    "user_code": "load_object",
+    "services.service": "Endpoint",
+    "services.function": "Function",
+    "services.model": "Reply schema_problems",
+    "services.tool": "ExecResult Tool",
+    "project": "load_object",
     "run.result": "RunResult",
     "suite": "Suite",
     "tables": "read_document read_models read_rows read_text",

@@ -1,83 +1,79 @@
 """`ctx`: everything that a case may ask of the outside world, and everything that it may report."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from pydantic import BaseModel
 
-from harness.effects import chat, place
-from harness.effects.caller import Caller
-from harness.effects.endpoint import Endpoint
-from harness.effects.function import Function, call
-from harness.effects.reply import Reply, Schema
-from harness.effects.service import Service
-from harness.effects.tool import ExecResult, Files, Tool, execute
 from harness.encoding import as_text, dumps, storable, text_hash
-from harness.errors import Exhausted, Rejected
-from harness.events import ArtifactProduced, OutputRejected, ScoreRecorded, VerdictRecorded
-from harness.interop.cases import OpenCase, holding
-from harness.live.settings import DEFAULT
-from harness.paths import leaves_its_folder
-from harness.prompts import Library
-from harness.status import VerdictStatus, worst
+from harness.errors import Exhausted, InvalidReply, Rejected
+from harness.events import ArtifactProduced, OutputRejected, ScoreRecorded, VerdictRecorded, VerdictStatus, worst
+from harness.integrations.loop import where_it_can_await
+from harness.integrations.place import standing_at
+from harness.project import leaves_its_folder
+from harness.services.function import Function, FunctionService, call_request, call_result
+from harness.services.model import (
+    MAX_TOKENS,
+    TEMPERATURE,
+    ModelEndpoint,
+    ModelRequest,
+    Reply,
+    Schema,
+    protocol_of,
+    question_for,
+    read_reply,
+)
+from harness.services.protocols import EMBEDDINGS
+from harness.services.service import Endpoint, HttpRequest
+from harness.services.settings import DEFAULT
+from harness.services.tool import ExecResult, Files, Tool, ToolService, exec_request
+from harness.services.web import AnyHost, WebRequest, WebService, headers_and_content, learn_credentials
 
 if TYPE_CHECKING:
     import httpx
     from openai import AsyncOpenAI, OpenAI
 
-    from harness.interop.clients import CaseTransport
+    from harness.integrations.clients import CaseTransport
+    from harness.run.case import Case
 
 T = TypeVar("T")
-S = TypeVar("S", bound=Service)
-Share = Callable[[Caller, str, Callable[["Context"], Awaitable[Any]]], Awaitable[Any]]
 
 # The endpoint gives the real address and key, and retries are ours.
 _SDK_OPTIONS: dict[str, Any] = {"base_url": "http://harness.invalid/v1", "api_key": "unused", "max_retries": 0}
 
 
 class Context:
-    def __init__(
-        self,
-        caller: Caller,
-        settings: Any,
-        library: Library,
-        services: dict[tuple[type, str], Any],
-        share: Share,
-        case: OpenCase,
-    ) -> None:
-        self.case_id = caller.case_id
-        self.repeat = caller.repeat
+    def __init__(self, case: "Case") -> None:
+        self.case_id = case.id
+        self.repeat = case.repeat
         """Which of the run's independent samples this is, from 0."""
-        self.settings = settings
+        self.settings: Any = case.run.settings
         """An instance of the suite's settings model."""
-        self._caller = caller
-        self._library = library
-        self._services = services
-        self._share = share
         self._case = case
-        self._planned: dict[tuple[str, frozenset[tuple[str, str]]], VerdictRecorded] = {}
+        self._run = case.run
 
     @property
     def seed(self) -> int:
         """For the case's own random draws: `random.Random(ctx.seed)` repeats in a replay."""
-        return int(text_hash(str(self._caller.board.seed), self.case_id, str(self.repeat))[:15], 16)
+        return int(text_hash(str(self._run.plan.recipe.seed), self.case_id, str(self.repeat))[:15], 16)
 
     async def chat(
         self,
-        messages: chat.Messages,
+        messages: str | Sequence[Mapping[str, Any]],
         /,
         *,
         schema: Mapping[str, Any] | type[BaseModel] | None = None,
         choices: Sequence[str] | None = None,
         endpoint: str | Endpoint = DEFAULT,
-        temperature: float | None = chat.TEMPERATURE,
-        max_tokens: int = chat.MAX_TOKENS,
-        thinking: bool = False,
+        temperature: float | None = TEMPERATURE,
+        max_tokens: int = MAX_TOKENS,
+        thinking: bool | dict[str, Any] = False,
         check: bool = True,
         **fields: Any,
     ) -> Reply:
@@ -85,18 +81,29 @@ class Context:
 
         Other keywords, such as `tools` or `top_p`, go into the request as they are.
         """
-        return await chat.chat(
-            self._caller,
-            self._service(Endpoint, endpoint, Endpoint),
-            messages,
-            schema=None if schema is None else Schema.of(schema),
-            choices=choices,
-            temperature=temperature,
+        wanted = None if schema is None else Schema.of(schema)
+        listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
+        case = self._case
+        route = await case.route(ModelEndpoint, self._endpoint(endpoint))
+        facts = case.facts(route)
+        question = question_for(
+            facts,
+            listed,
             max_tokens=max_tokens,
+            temperature=temperature,
+            schema=wanted,
+            choices=choices,
             thinking=thinking,
-            check=check,
             fields=fields,
+            regenerations=case.place().attempt - 1,
         )
+        protocol = protocol_of(facts)
+        asked = ModelRequest(
+            protocol, protocol.compose(question), protocol.streaming if self._run.plan.live.stream else {}
+        )
+        templates = [template for message in listed if (template := getattr(message.get("content"), "template", None))]
+        response = await case.call(route, asked.seeded(route.service.name), ", ".join(templates) or None)
+        return read_reply(protocol, question, response.json(), wanted, check=check)
 
     async def embed(
         self, texts: Sequence[str], /, *, endpoint: str | Endpoint = DEFAULT, **fields: Any
@@ -104,7 +111,17 @@ class Context:
         """One vector for each text."""
         if isinstance(texts, str):
             raise TypeError("give ctx.embed a list of texts")
-        return await chat.embed(self._caller, self._service(Endpoint, endpoint, Endpoint), texts, fields)
+        if not len(texts):
+            return []
+        route = await self._case.route(ModelEndpoint, self._endpoint(endpoint))
+        model = self._case.facts(route).get("model")
+        asked = ModelRequest(
+            EMBEDDINGS, {"model": model, "input": list(texts), "encoding_format": "float", **fields}, {}
+        )
+        vectors = EMBEDDINGS.vectors((await self._case.call(route, asked.request(route.service.name))).json())
+        if len(vectors) != len(texts):
+            raise InvalidReply(f"{len(vectors)} embeddings came back for {len(texts)} texts.", by="schema")
+        return vectors
 
     async def exec(
         self,
@@ -116,7 +133,10 @@ class Context:
         timeout: float | None = None,
     ) -> ExecResult:
         """Runs a program, with no shell, in a folder that holds only `files`."""
-        return await execute(self._caller, self._service(Tool, tool, Tool.for_program), args, files, stdin, timeout)
+        declared = tool if isinstance(tool, Tool) else self._run.tools.get(tool) or Tool.for_program(tool)
+        request = exec_request(declared, args, files, stdin, timeout)
+        response = await self._case.call(await self._case.route(ToolService, declared), request)
+        return ExecResult(**response.json())
 
     async def http(
         self,
@@ -128,22 +148,32 @@ class Context:
         headers: Mapping[str, str] | None = None,
         json: Any = None,
         content: str | bytes = b"",
+        idempotent: bool = False,
     ) -> "httpx.Response":
-        """Calls a URL, or a path under `endpoint`. An outage blocks the case; any other status is returned."""
+        """Calls a URL, or a path under `endpoint`. An outage blocks the case; any other status is returned.
+
+        A POST or a PATCH that may have acted is not sent again, unless it is `idempotent`.
+        """
         import httpx
 
-        from harness.effects.web import UNNAMED, http
-        from harness.effects.wire import Sent
-
+        if endpoint is not None and urlsplit(url).netloc:
+            raise ValueError("with an endpoint, give a path and not a whole URL")
         if params:
             url += ("&" if "?" in url else "?") + urlencode(params, doseq=True)
         if json is not None:
             content, headers = dumps(json), {"content-type": "application/json", **(headers or {})}
         lowered = {name.lower(): value for name, value in (headers or {}).items()}
         body = content.encode() if isinstance(content, str) else content
-        status, kept, answer = await http(self._caller, self._named(endpoint), Sent(method.upper(), url, lowered, body))
-        asked = httpx.Request(method, f"http://{UNNAMED}.invalid")
-        return httpx.Response(status, headers=httpx.Headers(kept, encoding="utf-8"), content=answer, request=asked)
+        http = HttpRequest(method.upper(), url, lowered, body, follows_redirects=True)
+        learn_credentials(http, self._run.secrets)
+        declared = self._named(endpoint) or AnyHost()
+        route = await self._case.route(WebService, declared)
+        response = await self._case.call(route, WebRequest(http, idempotent=idempotent).request(declared.name))
+        lines, answer = headers_and_content(response)
+        asked = httpx.Request(method, f"http://{AnyHost.name}.invalid")
+        return httpx.Response(
+            response.status, headers=httpx.Headers(lines, encoding="utf-8"), content=answer, request=asked
+        )
 
     def openai(self, endpoint: str | Endpoint = DEFAULT, **options: Any) -> "AsyncOpenAI":
         """The official SDK's client for an endpoint. It needs no address or key; `model=""` is the endpoint's model."""
@@ -161,54 +191,48 @@ class Context:
         """A client on `transport`, which an SDK takes as its `http_client`."""
         import httpx
 
-        return httpx.AsyncClient(transport=self.transport(endpoint), **options)
+        return httpx.AsyncClient(transport=self._transport(endpoint, options), **options)
 
     def sync_http_client(self, endpoint: str | Endpoint | None = DEFAULT, **options: Any) -> "httpx.Client":
         """As `http_client`, for blocking code."""
         import httpx
 
-        return httpx.Client(transport=self.transport(endpoint), **options)
+        return httpx.Client(transport=self._transport(endpoint, options), **options)
 
     def transport(self, endpoint: str | Endpoint | None = DEFAULT) -> "CaseTransport":
         """Makes calls of a client's requests: httpx or httpx2, sync or async.
 
         What is meant for a model goes to `endpoint`. The rest, and with None all, goes where its URL says.
         """
-        from harness.interop.clients import CaseTransport
-
-        return CaseTransport(self._case, self._named(endpoint))
+        return self._transport(endpoint, {})
 
     def capture(self, endpoint: str | Endpoint | None = None) -> contextlib.AbstractContextManager[None]:
         """Makes calls of what code in the block sends with requests, urllib3, http.client, aiohttp or httpx.
 
         Each goes where its URL says, unless `endpoint` is given and it is meant for a model.
         """
-        from harness.interop.capture import capture
+        from harness.integrations.capture import capture
 
         return capture(self._case, self._named(endpoint))
 
     @contextlib.contextmanager
     def unrecorded(self) -> Iterator[None]:
         """Code in the block is not captured, and may open real connections in a replay, as to a test's database."""
-        with self._case.entered(), holding(place.branch, None):
+        with standing_at(self._case.place()._replace(branch=None)):
             yield
 
     async def call(self, function: Callable[..., Any] | Function, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a function, sync or async, and returns its result as JSON gives it back. Raises FunctionFailed."""
-        return await call(
-            self._caller, function if isinstance(function, Function) else Function.of(function), args, kwargs
-        )
+        declared = function if isinstance(function, Function) else Function.of(function)
+        request = call_request(declared, args, kwargs)
+        return call_result(await self._case.call(await self._case.route(FunctionService, declared), request))
 
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:
         """Names a part of the case. Steps nest."""
-        outer = place.scope.get()
-        name = storable(str(name))
-        entered = place.scope.set(outer._replace(step=f"{outer.step}/{name}" if outer.step else name))
-        try:
+        outer, name = self._case.place(), storable(str(name))
+        with standing_at(outer._replace(step=f"{outer.step}/{name}" if outer.step else name)):
             yield
-        finally:
-            place.scope.reset(entered)
 
     async def regenerate(self, attempt: Callable[[Rejected | None], Awaitable[T]], *, attempts: int = 3) -> T:
         """Runs `attempt` until it returns without raising Rejected, then gives up with Exhausted.
@@ -219,14 +243,13 @@ class Context:
             raise ValueError("regenerate needs at least one attempt")
         rejections: list[Rejected] = []
         for number in range(1, attempts + 1):
-            with self.step(f"attempt-{number}"):
-                place.scope.set(place.scope.get()._replace(attempt=number))
+            with self.step(f"attempt-{number}"), standing_at(self._case.place()._replace(attempt=number)):
                 try:
                     return await attempt(rejections[-1] if rejections else None)
                 except Rejected as rejection:
                     rejections.append(rejection)
-                    where = self._caller.where()
-                    self._caller.log(
+                    where = self._case.where()
+                    self._case.log(
                         OutputRejected(**where, attempt=number, decided_by=rejection.by, message=rejection.reason)
                     )
         raise Exhausted(rejections)
@@ -236,19 +259,19 @@ class Context:
 
         If that case does not pass, every case that awaits it ends the same way.
         """
-        built: T = await self._share(self._caller, name, build)
+        built: T = await where_it_can_await(functools.partial(self._run.shared.get, self._case, name, build))
         return built
 
     def prompt(self, name: str, /, **values: Any) -> str:
         """Renders the Jinja template prompts/NAME."""
-        prompt = self._library.render(name, values)
-        for template, version in self._library.versions.items():
-            self._caller.board.note(template, {"version": version})
+        prompt = self._run.library.render(name, values)
+        for template, version in self._run.library.versions.items():
+            self._run.routes.note(template, {"version": version})
         return prompt
 
     def schema(self, name: str) -> dict[str, Any]:
         """Loads schemas/NAME.json."""
-        return self._library.schema(name)
+        return self._run.library.schema(name)
 
     def verdict(
         self,
@@ -271,24 +294,24 @@ class Context:
         wanted, got = as_text(expected), as_text(actual)
         if by_equality and not passed and message is None and wanted.strip('"') == got.strip('"'):
             message = f"They read alike, but {expected!r:.200} does not equal {actual!r:.200}."
-        if self._caller.stops:
+        if self._case.stops:
             # It may rest on an answer that never came.
-            status = worst(stop.status for stop in self._caller.stops)
+            status = worst(stop.status for stop in self._case.stops)
         self._fill(name, dimensions, status, wanted, got, decided_by, None if message is None else str(message))
         return passed
 
     def plan(self, name: str, /, *, expected: object, **dimensions: object) -> None:
         """Announces a cell, so that it shows in the matrix even if the case ends before its verdict."""
         cell = VerdictRecorded(name=name, status="unreached", expected=as_text(expected), dimensions=_texts(dimensions))
-        self._planned[name, frozenset((cell.dimensions or {}).items())] = cell
+        self._case.planned[name, frozenset((cell.dimensions or {}).items())] = cell
 
     def not_applicable(self, name: str, /, *, message: str | None = None, **dimensions: object) -> None:
         """Shows a cell that neither passes nor fails."""
         self._fill(name, dimensions, "not_applicable", None, None, None, message)
 
     def score(self, name: str, /, value: float | Decimal, **dimensions: object) -> None:
-        where = self._caller.where()
-        self._caller.log(ScoreRecorded(**where, name=name, value=float(value), dimensions=_texts(dimensions)))
+        where = self._case.where()
+        self._case.log(ScoreRecorded(**where, name=name, value=float(value), dimensions=_texts(dimensions)))
 
     def artifact(self, name: str, /, content: object, **dimensions: object) -> None:
         """Keeps text, or any other value as JSON, under a relative file name."""
@@ -296,12 +319,10 @@ class Context:
             raise ValueError(f"the artifact name {name!r} is not a relative file name")
         if isinstance(content, bytes | bytearray):
             raise TypeError("an artifact is text or JSON: decode these bytes, or give them in Base64")
-        text = self._caller.board.world.secrets.remove(
-            storable(content) if isinstance(content, str) else dumps(content)
-        )
-        self._caller.log(
+        text = self._run.secrets.remove(storable(content) if isinstance(content, str) else dumps(content))
+        self._case.log(
             ArtifactProduced(
-                **self._caller.where(),
+                **self._case.where(),
                 name=name,
                 content=text,
                 content_hash=text_hash(text),
@@ -320,11 +341,11 @@ class Context:
         message: str | None,
     ) -> None:
         texts = _texts(dimensions)
-        if self._planned:
-            self._planned.pop((name, frozenset((texts or {}).items())), None)
-        self._caller.log(
+        if self._case.planned:
+            self._case.planned.pop((name, frozenset((texts or {}).items())), None)
+        self._case.log(
             VerdictRecorded(
-                **self._caller.where(),
+                **self._case.where(),
                 name=name,
                 status=status,
                 expected=expected,
@@ -335,16 +356,16 @@ class Context:
             )
         )
 
-    def _named(self, endpoint: str | Endpoint | None) -> Endpoint | None:
-        return None if endpoint is None else self._service(Endpoint, endpoint, Endpoint)
+    def _endpoint(self, endpoint: str | Endpoint) -> Endpoint:
+        return endpoint if isinstance(endpoint, Endpoint) else self._run.registry.endpoint(endpoint)
 
-    def _service(self, kind: type[S], given: str | S, undeclared: Callable[[str], S]) -> S:
-        if isinstance(given, Service):
-            return given
-        if (kind, given) not in self._services:
-            self._services[kind, given] = undeclared(given)
-        service: S = self._services[kind, given]
-        return service
+    def _named(self, endpoint: str | Endpoint | None) -> Endpoint | None:
+        return None if endpoint is None else self._endpoint(endpoint)
+
+    def _transport(self, endpoint: str | Endpoint | None, options: dict[str, Any]) -> "CaseTransport":
+        from harness.integrations.clients import CaseTransport, connection_from
+
+        return CaseTransport(self._case, self._named(endpoint), connection_from(options))
 
 
 def same(expected: object, actual: object) -> bool:

@@ -1,13 +1,28 @@
-"""Values as exact text, and text as hashes."""
+"""Values as exact text, text as hashes, and the limits on both."""
 
 import dataclasses
 import hashlib
 import json
-from typing import Any
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from pydantic_core import from_json, to_jsonable_python
+from pydantic_core import ValidationError, from_json, to_jsonable_python
 
-from harness.limits import MAX_NESTING
+# Each limit is set well above real use. docs/commands.md lists them.
+MEGABYTE = 1 << 20
+
+MAX_REQUEST_BYTES = 32 * MEGABYTE
+MAX_REPLY_BYTES = 64 * MEGABYTE
+MAX_TOOL_OUTPUT_BYTES = 16 * MEGABYTE
+MAX_NESTING = 100
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"nested more than {MAX_NESTING} levels deep")
 
 
 def jsonable(value: object) -> object:
@@ -39,6 +54,7 @@ def with_sorted_sets(value: Any, converted: Any) -> Any:
 # Keys keep their order: a schema's property order sets the order of generation.
 _ORDERED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=jsonable)
 _SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=jsonable, sort_keys=True)
+_ASCII = json.JSONEncoder(separators=(",", ":"), default=jsonable)
 
 
 def storable(text: str) -> str:
@@ -46,8 +62,10 @@ def storable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
-def dumps(value: object, *, sort_keys: bool = False) -> str:
+def dumps(value: object, *, sort_keys: bool = False, ascii_only: bool = False) -> str:
     """JSON that loses nothing: NaN, NUL, lone surrogates and integers of any size all come back."""
+    if ascii_only:
+        return _ASCII.encode(value)
     return storable((_SORTED if sort_keys else _ORDERED).encode(value))
 
 
@@ -57,19 +75,24 @@ def reread(text: str) -> Any:
 
 
 def loads(text: str | bytes, **options: Any) -> Any:
-    """Parses JSON from outside, raising ValueError past the nesting limit."""
-    too_deep = ValueError(f"nested more than {MAX_NESTING} levels deep")
+    """Parses JSON from outside. Raises ValueError for what is not JSON, and TooDeep past the nesting limit."""
     try:
         value = json.loads(text, **options)
     except RecursionError:
-        raise too_deep from None
-    level = [value]
-    for _ in range(MAX_NESTING + 1):
-        inner = (item.values() if type(item) is dict else item for item in level if type(item) in (dict, list))
+        raise TooDeep from None
+    if isinstance(text, bytes) or text.count("[") + text.count("{") > MAX_NESTING:
+        check_nesting(value)
+    return value
+
+
+def check_nesting(value: object) -> None:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_NESTING):
+        inner: Any = (item.values() if isinstance(item, dict) else item for item in level)
         level = [child for children in inner for child in children if type(child) in (dict, list)]
         if not level:
-            return value
-    raise too_deep
+            return
+    raise TooDeep
 
 
 def as_text(value: object) -> str:
@@ -84,3 +107,37 @@ def as_text(value: object) -> str:
 def text_hash(*parts: str) -> str:
     """The first 128 bits of SHA-256, in hex. Seeds and digests rest on it, so it is part of the format."""
     return hashlib.sha256("\x1f".join(parts).encode("utf-8", "backslashreplace")).hexdigest()[:32]
+
+
+def for_terminal(text: str) -> str:
+    """Spells out what could move the cursor, recolour the screen or reorder a line."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+class Invalid(NamedTuple):
+    """One problem that pydantic found."""
+
+    keys: tuple[str | int, ...]
+    type: str
+    cause: str
+    found: object
+
+    @property
+    def field(self) -> str:
+        return field_path(self.keys)
+
+
+def problems_in(error: ValidationError) -> list[Invalid]:
+    return [
+        Invalid(detail["loc"], detail["type"], detail["msg"].removeprefix("Value error, "), detail["input"])
+        for detail in error.errors()
+    ]
+
+
+def field_path(keys: Iterable[object]) -> str:
+    """Such as `rules[2].name`."""
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")

@@ -16,9 +16,10 @@ BaseException
         Refused         the key, request or set-up is wrong
 """
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from harness.status import Status
+if TYPE_CHECKING:
+    from harness.events import Status
 
 
 class HarnessError(Exception):
@@ -56,7 +57,8 @@ class InvalidReply(Rejected):
 class Exhausted(Rejected):
     def __init__(self, rejections: list[Rejected]) -> None:
         last, count = rejections[-1], len(rejections)
-        reason = f"Rejected {count} time{'s' * (count > 1)}, last by {last.by}: {last.reason}"
+        times = "1 time" if count == 1 else f"{count} times"
+        reason = f"Rejected {times}, last by {last.by}: {last.reason}"
         if count > 1 and last.output and all(other.output == last.output for other in rejections):
             reason += " (The outputs were identical: the server may be ignoring the seed.)"
         super().__init__(reason, output=last.output, by=last.by)
@@ -73,7 +75,7 @@ class FunctionFailed(Exception):
 
 
 class CaseStopped(BaseException):
-    status: ClassVar[Status]
+    status: ClassVar["Status"]
 
 
 class Blocked(CaseStopped):
@@ -86,3 +88,8 @@ class Diverged(CaseStopped):
 
 class Refused(CaseStopped):
     status = "error"
+
+    def __init__(self, message: str, *, stops_run: bool = True) -> None:
+        super().__init__(message)
+        self.stops_run = stops_run
+        """Whether other calls would meet the same fault, as with a wrong key, so that nothing more should be sent."""

@@ -1,14 +1,42 @@
-"""The events that make up a run. Each field is a column of `events`, or a body kept in `bodies`."""
+"""The events that make up a run, their statuses and their digests.
 
+Each field of an event is a column of `events`, or a body kept in `bodies`.
+"""
+
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NaiveDatetime
 
-from harness.encoding import storable
-from harness.status import RunStatus, Status, VerdictStatus
+from harness.encoding import storable, text_hash
 
-FORMAT = 1
-"""The version of the log, the journal and the cassette."""
+Status = Literal["passed", "failed", "error", "blocked", "diverged"]
+RunStatus = Status | Literal["interrupted"]
+VerdictStatus = Status | Literal["unreached", "not_applicable"]
+
+STATUSES: tuple[Status, ...] = ("passed", "failed", "error", "blocked", "diverged")
+COMPLETE = ("passed", "failed")
+"""The statuses of a case or a run that came to its verdicts."""
+EXIT_CODES: dict[RunStatus, int] = {
+    "passed": 0,
+    "failed": 1,
+    "error": 2,
+    "blocked": 3,
+    "diverged": 4,
+    "interrupted": 130,
+}
+
+_SEVERITY: tuple[Status, ...] = ("passed", "failed", "blocked", "diverged", "error")
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    """The status that wins where several apply."""
+    return max(statuses, key=_SEVERITY.index, default="passed")
+
+
+LOG_FORMAT = 2
+"""The version of the log and the journal."""
+CASSETTE_FORMAT = 1
 
 SHARED = "shared:"
 """Begins the id of a case that holds work which a run's cases share. It is logged like one, but is not counted."""
@@ -137,12 +165,17 @@ class CallFinished(InCase):
     source: Source
     request_hash: str
     request: str
+    identity_hash: str | None = None
+    """Hashes the request without the ids that a server made. Set only if it holds any."""
     status_code: int
     headers: dict[str, str] | None = None
     response_hash: str
     response: str
     outcome_hash: str
     """Hashes the answer alone, without the ids and counts that a server adds."""
+    model: str | None = None
+    answer: dict[str, Any] | None = None
+    """A row of `answers`: what a model said, in the same terms for every protocol."""
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     attempt: int | None = None
@@ -156,8 +189,10 @@ class CallFailed(InCase):
     status: Status | Literal["cancelled"]
     message: Text
     prompt: str | None = None
+    target: str | None = None
     request_hash: str | None = None
     request: str | None = None
+    identity_hash: str | None = None
     duration_ms: float | None = None
 
 
@@ -208,3 +243,32 @@ Finding = CallFailed | OutputRejected | VerdictRecorded | ScoreRecorded | Artifa
 CaseEvent = CallFinished | Finding
 Event = RunStarted | ServiceIdentified | RunFinished | AttemptFailed | CaseEvent | CaseFinished
 TaggedFinding = Annotated[Finding, Field(discriminator="type")]
+
+
+def case_digest(case_id: str, repeat: int, status: Status, events: Iterable[CaseEvent]) -> str:
+    """Equal digests mean the same case. Order, times, ids, hosts and attempts are left out."""
+    facts = []
+    for event in events:
+        if type(event) is CallFinished:
+            asked = event.identity_hash or event.request_hash
+            facts.append(f"call {asked} {event.outcome_hash} {event.occurrence} {event.step}")
+            continue
+        if type(event) is VerdictRecorded:
+            what = text_hash(event.status, *(_or_absent(event.expected, event.actual, event.decided_by)))
+        elif type(event) is ScoreRecorded:
+            what = repr(event.value)
+        elif type(event) is ArtifactProduced:
+            what = event.content_hash
+        else:
+            continue
+        dimensions = (f"{name}={value}" for name, value in sorted((event.dimensions or {}).items()))
+        facts.append("\x1e".join((event.type, what, event.name, *dimensions)))
+    return text_hash(case_id, str(repeat), status, *sorted(facts))
+
+
+def run_digest(case_digests: Iterable[str]) -> str:
+    return text_hash(*sorted(case_digests))
+
+
+def _or_absent(*texts: str | None) -> list[str]:
+    return ["" if text is None else f"={text}" for text in texts]

@@ -1,6 +1,7 @@
-"""A scripted OpenAI-compatible server on loopback, for tests and demos. Runs label its answers as scripted."""
+"""A scripted model server on loopback, in every protocol, for tests and demos. Runs label its answers as scripted."""
 
 import json
+import os
 import ssl
 import sys
 import threading
@@ -8,9 +9,15 @@ from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple, Self
 
-from harness.live.dialects import CHOICE_KEY
+from harness.encoding import dumps
+from harness.services.model import ModelRequest
+from harness.services.protocols import CHAT
+from harness.services.protocols.base import CHOICE_KEY, Answer, choice_schema, event_stream
+from harness.services.service import HttpRequest
 
 Json = dict[str, Any]
+
+_WRAPPED_CHOICE = dumps(choice_schema([])["properties"]).partition("[")[0]
 
 
 class Asked(NamedTuple):
@@ -26,8 +33,15 @@ class Asked(NamedTuple):
 
     @property
     def prompt(self) -> str:
-        """The text of every message."""
-        return "\n".join(str(message.get("content") or "") for message in self.body.get("messages", ()))
+        """The text of every message, in any protocol."""
+        if (asked := self.for_a_model) is None or asked.protocol.kind != "chat":
+            return ""
+        passages, _ = asked.protocol.conversation(asked.fields)
+        return "\n".join("" if label == "tool call" else text for label, text in passages)
+
+    @property
+    def for_a_model(self) -> ModelRequest | None:
+        return ModelRequest.of(HttpRequest(self.method, self.path, self.headers, self.content))
 
 
 class Raw(NamedTuple):
@@ -39,7 +53,7 @@ class Raw(NamedTuple):
 
 
 class Said(NamedTuple):
-    """An assistant message with fields of the script's choosing."""
+    """An assistant message in the Chat Completions form. In another protocol, its text and tool calls."""
 
     message: Json
     finish_reason: str = "stop"
@@ -88,31 +102,100 @@ class ScriptedServer:
         answer = self.script(asked)
         if isinstance(answer, Raw):
             return answer
-        if isinstance(answer, str) and _wants_wrapped_choice(asked.body):
+        if isinstance(answer, str) and _WRAPPED_CHOICE in dumps(asked.body):
             answer = {CHOICE_KEY: answer}
         if not isinstance(answer, Said):
             answer = Said({"content": answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)})
-        return _completion(asked, answer)
+        return _response(asked, answer)
 
 
-def _wants_wrapped_choice(body: Json) -> bool:
-    properties = body.get("response_format", {}).get("json_schema", {}).get("schema", {}).get("properties", {})
-    return list(properties) == [CHOICE_KEY] and "enum" in properties[CHOICE_KEY]
-
-
-def _completion(asked: Asked, said: Said) -> Raw:
-    body, text = asked.body, said.message.get("content")
+def _response(asked: Asked, said: Said) -> Raw:
+    model_request = asked.for_a_model or ModelRequest(CHAT, asked.body, {})
+    protocol, streaming = model_request.protocol, model_request.streaming
     # Words stand in for tokens.
-    usage = {"prompt_tokens": len(asked.prompt.split()), "completion_tokens": len((text or "").split())}
-    ending = {"model": body.get("model"), "usage": usage | {"total_tokens": sum(usage.values())}}
-    message = {"role": "assistant", **said.message}
-    if not body.get("stream"):
-        return Raw(200, ending | {"choices": [{"index": 0, "message": message, "finish_reason": said.finish_reason}]})
+    tokens = len(asked.prompt.split()), len(str(said.message.get("content") or "").split())
+    completion = _completion(model_request.fields.get("model"), said, *tokens)
+    if protocol.name not in _IN_PROTOCOL:
+        return _streamed(completion) if streaming.get("stream") else Raw(200, completion)
+    reply = _IN_PROTOCOL[protocol.name](CHAT.answer(completion), *tokens)
+    content_type, text = protocol.serve(dumps(reply), reply, streaming)
+    return Raw(200, text, {"content-type": content_type})
+
+
+def _completion(model: str | None, said: Said, prompt_tokens: int, reply_tokens: int) -> Json:
+    choice = {"index": 0, "message": {"role": "assistant", **said.message}, "finish_reason": said.finish_reason}
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": reply_tokens}
+    usage["total_tokens"] = prompt_tokens + reply_tokens
+    return {"object": "chat.completion", "model": model, "choices": [choice], "usage": usage}
+
+
+def _streamed(completion: Json) -> Raw:
+    [choice] = completion["choices"]
+    message, text = choice["message"], choice["message"].get("content")
     deltas = [message | {"content": text[:3]}, {"content": text[3:]}] if text else [message]
-    chunks: list[Json] = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-    chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": said.finish_reason}]}, ending | {"choices": []}]
-    events = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
-    return Raw(200, f"{events}data: [DONE]\n\n", {"content-type": "text/event-stream"})
+    pieces = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": choice["finish_reason"]}]
+    head = {"object": "chat.completion.chunk", "model": completion["model"]}
+    chunks = [head | {"choices": [{"index": 0, **piece}]} for piece in pieces]
+    chunks.append(head | {"choices": [], "usage": completion["usage"]})
+    content_type, events = event_stream((("", chunk) for chunk in chunks), "data: [DONE]\n\n")
+    return Raw(200, events, {"content-type": content_type})
+
+
+def _new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def _as_response(answer: Answer, prompt_tokens: int, reply_tokens: int) -> Json:
+    text = {"type": "output_text", "text": answer.text, "annotations": []}
+    output: list[Json] = [{"type": "message", "role": "assistant", "content": [text]}] if answer.text else []
+    for call in answer.tool_calls:
+        output.append({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments})
+    is_cut = answer.finish_reason == "length"
+    return {
+        "id": _new_id("resp"),
+        "object": "response",
+        "created_at": 0,
+        "model": answer.model,
+        "status": "incomplete" if is_cut else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
+        "output": [item | {"id": _new_id("item"), "status": "completed"} for item in output],
+        "usage": {
+            "input_tokens": prompt_tokens,
+            "output_tokens": reply_tokens,
+            "total_tokens": prompt_tokens + reply_tokens,
+        },
+    }
+
+
+def _as_message(answer: Answer, prompt_tokens: int, reply_tokens: int) -> Json:
+    blocks: list[Json] = [{"type": "text", "text": answer.text}] if answer.text else []
+    for call in answer.tool_calls:
+        blocks.append({"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)})
+    stop_reasons = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+    return {
+        "id": _new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": answer.model,
+        "content": blocks,
+        "stop_reason": stop_reasons.get(answer.finish_reason or "", "end_turn"),
+        "usage": {"input_tokens": prompt_tokens, "output_tokens": reply_tokens},
+    }
+
+
+def _as_candidates(answer: Answer, prompt_tokens: int, reply_tokens: int) -> Json:
+    parts: list[Json] = [{"text": answer.text}] if answer.text else []
+    parts += [{"functionCall": {"name": call.name, "args": json.loads(call.arguments)}} for call in answer.tool_calls]
+    reason = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}.get(answer.finish_reason or "", "STOP")
+    return {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason, "index": 0}],
+        "usageMetadata": {"promptTokenCount": prompt_tokens, "candidatesTokenCount": reply_tokens},
+        "modelVersion": answer.model,
+        "responseId": _new_id("response"),
+    }
+
+
+_IN_PROTOCOL = {"openai-responses": _as_response, "anthropic": _as_message, "gemini": _as_candidates}
 
 
 class _Server(ThreadingHTTPServer):

@@ -1,4 +1,4 @@
-"""A suite: its cases, its settings, and the async function that runs one case."""
+"""A suite: its cases, its settings, the async function that runs one case, and finding it by name."""
 
 import contextlib
 import inspect
@@ -12,16 +12,15 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from harness.context import Context
-from harness.effects.endpoint import Endpoint
-from harness.effects.tool import Tool
-from harness.encoding import with_sorted_sets
+from harness.encoding import problems_in, with_sorted_sets
 from harness.errors import HarnessError, InputError
 from harness.events import Frozen
-from harness.paths import relative
+from harness.project import explained, load_file, load_object, relative
+from harness.services.service import Endpoint
+from harness.services.tool import Tool
 from harness.tables import read_rows
-from harness.user_code import explained
 
-Case = Mapping[str, Any]
+CaseData = Mapping[str, Any]
 CaseFunction = Callable[[Context, Any], Awaitable[object]]
 F = TypeVar("F", bound=CaseFunction)
 
@@ -37,7 +36,7 @@ class Suite:
         self,
         name: str,
         *,
-        cases: str | Path | Iterable[Case] | Callable[[Any], Iterable[Case]],
+        cases: str | Path | Iterable[CaseData] | Callable[[Any], Iterable[CaseData]],
         settings: type[BaseModel] = NoSettings,
         tools: Sequence[Tool | str] = (),
         endpoints: Sequence[Endpoint | str] = (),
@@ -107,12 +106,12 @@ class Suite:
             try:
                 return self.settings.model_validate(stored, by_name=True)
             except ValidationError as error:
-                first = error.errors()[0]
-        which = f"The setting {'.'.join(map(str, first['loc']))}" if first["loc"] else "The settings"
-        cause = "give it with --set" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
+                first = problems_in(error)[0]
+        which = f"The setting {first.field}" if first.keys else "The settings"
+        cause = "give it with --set" if first.type == "missing" else first.cause
         raise InputError(f"{which} of suite {self.name!r}: {cause.rstrip('.')}.")
 
-    def read_cases(self, settings: BaseModel) -> Iterator[tuple[str, Case]]:
+    def read_cases(self, settings: BaseModel) -> Iterator[tuple[str, CaseData]]:
         """Each case with its id as text."""
         source = self._cases(settings) if callable(self._cases) else self._cases
         if isinstance(source, str | Path):
@@ -147,3 +146,33 @@ def _stored(settings: BaseModel) -> dict[str, Any]:
         elif isinstance(value, list | tuple) and value and isinstance(value[0], Path):
             stored[name] = [relative(path) for path in value]
     return stored
+
+
+BUNDLED_SUITES = {
+    "godot": "harness.suites.godot.suite:suite",
+    "oracle-inject": "harness.suites.oracle.inject:suite",
+    "oracle-eval": "harness.suites.oracle.evaluate:suite",
+    "paraphrase": "harness.suites.paraphrase.suite:suite",
+}
+
+
+def load_suite(reference: str | Path | Suite) -> Suite:
+    """`reference` is a bundled name, FILE.py, or FILE.py:VARIABLE where a file has several suites."""
+    if isinstance(reference, Suite):
+        return reference
+    text = str(reference)
+    if text in BUNDLED_SUITES:
+        suite: Suite = load_object(BUNDLED_SUITES[text])
+        suite.reference = text
+        return suite
+    file, _, variable = text.rpartition(":") if ".py:" in text else (text, "", "")
+    if not file.endswith(".py"):
+        raise InputError(f"{text!r} is neither a .py file nor a bundled suite ({', '.join(BUNDLED_SUITES)}).")
+    found = {name: value for name, value in vars(load_file(Path(file))).items() if isinstance(value, Suite)}
+    chosen = {id(suite): suite for name, suite in found.items() if variable in ("", name)}
+    if len(chosen) != 1:
+        advice = f"Name one of {', '.join(found)} as {file}:NAME." if found else "Define `suite = Suite(...)` in it."
+        raise InputError(f"{text} has {len(chosen) or 'no'} suites. {advice}")
+    [suite] = chosen.values()
+    suite.reference = relative(file) + (f":{variable}" if variable else "")
+    return suite

@@ -8,6 +8,11 @@ FROM (
 ) ANTI JOIN bodies USING (hash)
 GROUP BY hash;
 
+INSERT INTO answers BY NAME
+SELECT response_hash, any_value(model) AS model, unnest(any_value(answer))
+FROM (SELECT response_hash, model, answer FROM journal WHERE answer IS NOT NULL) ANTI JOIN answers USING (response_hash)
+GROUP BY response_hash;
+
 INSERT INTO long_values
 SELECT hash, any_value(text)
 FROM (
@@ -17,7 +22,7 @@ FROM (
 GROUP BY hash;
 
 INSERT INTO events BY NAME
-SELECT * EXCLUDE (request, response, content) REPLACE (
+SELECT * EXCLUDE (request, response, content, answer) REPLACE (
     make_timestamp(logged_at) AS logged_at,
     if(expected_hash IS NULL, expected, NULL) AS expected,
     if(actual_hash IS NULL, actual, NULL) AS actual

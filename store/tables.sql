@@ -35,7 +35,9 @@ CREATE TABLE events (
     decided_by VARCHAR,
     value DOUBLE,
     dimensions MAP(VARCHAR, VARCHAR),
-    data JSON
+    data JSON,
+    identity_hash VARCHAR,  -- of a request without the ids that a server made, if it holds any
+    model VARCHAR
 );
 
 -- The exact text of each request, response and artifact, once however many runs hold it.

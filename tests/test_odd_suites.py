@@ -1,6 +1,5 @@
 """Suites that are odd but reasonable give the right result, or say what is wrong."""
 
-import asyncio
 import os
 import subprocess
 import textwrap
@@ -8,8 +7,7 @@ import textwrap
 import pytest
 
 import harness
-from harness.live.failures import Received
-from harness.live.transport import Transport
+from harness.scripted import Raw
 from tests.support import HARNESS
 
 
@@ -152,8 +150,8 @@ def test_a_mistake_in_a_suites_arguments_is_named(project, top, arguments, messa
     assert message in project.harness("record", "s.py", expect=2).stderr
 
 
-def test_a_server_that_lists_no_models_asks_for_the_models_name(project, server, monkeypatch):
-    monkeypatch.setattr(Transport, "send", lambda *_: asyncio.sleep(0, Received(404, {}, b'{"error":"no route"}')))
+def test_a_server_that_lists_no_models_asks_for_the_models_name(project, server):
+    server.models = lambda _: Raw(404, {"error": "no route"})
     write_suite(project, "await ctx.chat('hi')")
     assert "If the server has no /v1/models, set HARNESS_MODEL" in project.harness("record", "s.py", expect=2).stdout
 

@@ -15,11 +15,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import harness
-from harness.cassette import writer
-from harness.log.journal import journal_folder, run_lock
-from harness.log.reading import Log
 from harness.run.execute import execute
 from harness.run.plan import plan_record
+from harness.storage import writer
+from harness.storage.journal import journal_folder, run_lock
+from harness.storage.log import Log
 
 seeded = settings(
     max_examples=12, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -190,9 +190,9 @@ REFUSED = {
     "code.yaml": ("- id: !!python/name:os.getcwd\n", ", line 1: the tag"),
     "loop.yaml": ("- &a {id: a, q: *a}\n", ", line 1: *a names no finished anchor"),
     "bomb.yaml": (BOMB, ", line 19: aliases expand to more than"),
-    "deep.yaml": ("[" * 100_000, ", line 1: values nest more than 100"),
-    "deep.json": ("[" * 100_000, ", line 1: values nest more than 100"),
-    "deep.jsonl": ('{"id": "a", "q": ' + "[" * 100 + "]" * 100 + "}", ", line 1: values nest more than 100"),
+    "deep.yaml": ("[" * 100_000, ", line 1: values are nested more than 100"),
+    "deep.json": ("[" * 100_000, ", line 1: values are nested more than 100"),
+    "deep.jsonl": ('{"id": "a", "q": ' + "[" * 100 + "]" * 100 + "}", ", line 1: values are nested more than 100"),
     "text.parquet": (CSV, ": not a readable Parquet file"),
     "book.xlsx": ("", ": unknown kind of file"),
 }

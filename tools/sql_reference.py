@@ -5,8 +5,8 @@ from pathlib import Path
 
 import duckdb
 
-from harness.analysis.queries import named_queries
-from harness.log import database
+from harness.results.queries import named_queries
+from harness.storage import database
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "sql.md"
@@ -31,7 +31,11 @@ def reference() -> str:
     lines = []
     with database.in_memory() as connection:
         connection.execute("CREATE TABLE sample (measure VARCHAR, case_id VARCHAR, value DOUBLE)")
-        for file in [ROOT / "store" / "tables.sql", *sorted((ROOT / "store" / "views").glob("*.sql"))]:
+        for file in [
+            ROOT / "store" / "tables.sql",
+            ROOT / "store" / "answers.sql",
+            *sorted((ROOT / "store" / "views").glob("*.sql")),
+        ]:
             lines += [f"### {file.relative_to(ROOT).as_posix()}", "", "| Name | Gives | Columns |", "|---|---|---|"]
             for found in DEFINITION.finditer(file.read_text(encoding="utf-8")):
                 comment, kind, name, parameters, is_table = found.groups()

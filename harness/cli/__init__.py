@@ -4,12 +4,11 @@ import gc
 import importlib
 import os
 import sys
-from typing import Any
+from typing import Any, Literal, NoReturn
 
 import click
 
 from harness.errors import HarnessError
-from harness.status import EXIT_CODES
 
 # A command's module is imported only when it runs, which keeps --help instant.
 SECTIONS = {
@@ -61,7 +60,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            ctx.exit(EXIT_CODES["interrupted"])
+            _exit(ctx, "interrupted")
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except Exception as error:
@@ -69,12 +68,18 @@ class Commands(click.Group):
                 raise
             _report(error)
             # Python's own exit code for a crash, 1, would read as a failed verdict.
-            ctx.exit(EXIT_CODES["error"])
+            _exit(ctx, "error")
+
+
+def _exit(ctx: click.Context, status: Literal["interrupted", "error"]) -> NoReturn:
+    from harness.events import EXIT_CODES
+
+    ctx.exit(EXIT_CODES[status])
 
 
 def _report(error: Exception) -> None:
-    from harness.redaction import Secrets
-    from harness.render.text import for_terminal
+    from harness.encoding import for_terminal
+    from harness.services.secrets import Secrets
 
     message = str(error)
     if not isinstance(error, HarnessError | OSError):

@@ -7,11 +7,11 @@ import click
 from harness.cli import cli, options
 from harness.cli.printing import say
 from harness.cli.summary import print_result
-from harness.loading import load_suite
-from harness.paths import BUNDLED
+from harness.events import EXIT_CODES
+from harness.project import BUNDLED
 from harness.run.execute import execute
 from harness.run.plan import plan_replay
-from harness.status import EXIT_CODES
+from harness.suite import load_suite
 
 
 class Demo(NamedTuple):

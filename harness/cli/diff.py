@@ -3,16 +3,17 @@ from pathlib import Path
 
 import click
 
-from harness.analysis.diff import TABLES, Tally, comparing, table, tally
-from harness.analysis.sections import Section, Sections
-from harness.analysis.wording import counts_line, scope_lines, stats_lines
-from harness.cassette.sources import open_runs
 from harness.cli import options
 from harness.cli.matrix import lettered_headings
 from harness.cli.printing import FOR_PEOPLE, print_rows, say
-from harness.log.reading import Log
-from harness.render.rows import COLOURS
-from harness.render.text import for_markdown, for_terminal
+from harness.encoding import for_terminal
+from harness.results.diff import TABLES, Tally, comparing, table, tally
+from harness.results.rows import COLOURS
+from harness.results.sections import Section, Sections
+from harness.results.text import for_markdown
+from harness.results.wording import counts_line, scope_lines, stats_lines
+from harness.storage.log import Log
+from harness.storage.sources import open_runs
 
 _ROWS = 10
 
@@ -44,7 +45,7 @@ def print_diff(log: Log, a: str, b: str, format: str, *, everything: bool = Fals
     with comparing(log, a, b):
         outcome = tally(log, a, b)
         runs = lettered_headings(log, {"A": a, "B": b})
-        findings = ["A and B are the same run."] * (a == b) + scope_lines(outcome)
+        findings = ["A and B are the same run.", *scope_lines(outcome)] if a == b else scope_lines(outcome)
         if part or format not in FOR_PEOPLE:
             for line in (*runs, counts_line(outcome), *findings):
                 say(line, format)

@@ -3,16 +3,15 @@ from pathlib import Path
 
 import click
 
-from harness.analysis.export import TABLE_ENDINGS, check_free, export_view, is_table_file
-from harness.cassette.artifacts import export_artifacts
-from harness.cassette.exporting import export_run
-from harness.cassette.sources import open_runs
 from harness.cli import options
 from harness.cli.printing import run_heading, say, tell
 from harness.errors import HarnessError
-from harness.log.reading import Log
+from harness.events import COMPLETE
+from harness.results.queries import TABLE_ENDINGS, check_free, export_view, is_table_file
 from harness.run.plan import default_cassette
-from harness.status import COMPLETE
+from harness.storage.exporting import export_artifacts, export_run
+from harness.storage.log import Log
+from harness.storage.sources import open_runs
 
 
 @click.command()
@@ -68,7 +67,7 @@ def _check_is_whole(log: Log, run_id: str, folder: Path) -> None:
 
 
 def _export_yaml(log: Log, run_id: str, path: Path) -> None:
-    from harness.interop.stock_yaml import write_yaml
+    from harness.storage.stock_yaml import write_yaml
 
     with tempfile.TemporaryDirectory() as folder:
         cassette = Path(folder, "cassette.json")

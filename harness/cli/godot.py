@@ -7,8 +7,8 @@ import click
 from harness.cli import options
 from harness.cli.printing import print_rows, say, tell
 from harness.errors import CaseStopped, InputError
-from harness.log.reading import Rows
-from harness.status import EXIT_CODES
+from harness.events import EXIT_CODES
+from harness.storage.log import Rows
 from harness.tables import read_text
 
 

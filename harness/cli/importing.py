@@ -5,8 +5,8 @@ import click
 from harness.cli import options
 from harness.cli.printing import print_rows
 from harness.errors import CassetteError, HarnessError, InputError
-from harness.interop.importing import Importer
-from harness.log.reading import Log, Rows
+from harness.storage.importing import Importer
+from harness.storage.log import Log, Rows
 
 
 @click.command("import")

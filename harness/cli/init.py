@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from harness.encoding import for_terminal
 from harness.errors import HarnessError
-from harness.render.text import for_terminal
 
-_STARTER = Path(__file__).parents[1] / "starter"
+_STARTER = Path(__file__).parent / "starter"
 _EXAMPLE = ("capitals.py", "capitals.jsonl", "prompts/capital.j2", "tests/test_capitals.py")
 _NEXT = (
     "export HARNESS_BASE_URL=http://127.0.0.1:8080/v1   # any OpenAI-compatible server",
@@ -27,7 +27,7 @@ def init(folder: Path) -> None:
         path = folder / name
         outcome = "wrote" if _create(path, _STARTER / source) else "kept "
         click.echo(for_terminal(f"{outcome} {path}"))
-    enter = [f"cd {shlex.quote(str(folder))}"] * (folder != Path())
+    enter = [] if folder == Path() else [f"cd {shlex.quote(str(folder))}"]
     click.echo(for_terminal("\n  ".join(["\nNext:", *enter, *_NEXT])), err=True)
 
 

@@ -6,15 +6,14 @@ from string import ascii_uppercase
 
 import click
 
-from harness.analysis.grid import Grid
-from harness.analysis.layout import lay_out
-from harness.analysis.matrix import AXES, read_matrix
-from harness.analysis.wording import counted, rate_text
-from harness.cassette.sources import open_runs
 from harness.cli import options
 from harness.cli.printing import FOR_PEOPLE, print_rows, print_suite_summary, run_heading, say
-from harness.log.reading import Log
-from harness.render.rows import SYMBOLS
+from harness.encoding import counted
+from harness.results.matrix import AXES, Grid, lay_out, read_matrix
+from harness.results.rows import SYMBOLS
+from harness.results.wording import rate_text
+from harness.storage.log import Log
+from harness.storage.sources import open_runs
 
 _ROWS = 50
 _COLUMNS = 24
@@ -63,7 +62,7 @@ def matrix(
                 for line in _rates(log, run_id, name):
                     say(f"{letter}  {line}" if len(runs) > 1 else line, format)
             for letter, run_id in lettered.items():
-                print_suite_summary(log, run_id, format, most=1, whose=f" ({letter})" * (len(runs) > 1))
+                print_suite_summary(log, run_id, format, most=1, whose=f" ({letter})" if len(runs) > 1 else "")
         else:
             say("No case has finished.", format)
 
@@ -96,5 +95,5 @@ def _rates(log: Log, run_id: str, name: str) -> Iterator[str]:
     [(flaky,)] = log.select("SELECT count(*) FILTER (flaky) FROM stability(?)", [run_id]).rows
     figures = [f"pass@1 {row['pass_at_k']:.1%}" for row in chances[:1]]
     figures += ["pass@{k} {pass_at_k:.1%}, pass^{k} {pass_hat_k:.1%}".format(**row) for row in chances[1:][-1:]]
-    listing = f" (`harness sql --query flaky --run {shlex.quote(name)}` lists them)" * bool(flaky)
+    listing = f" (`harness sql --query flaky --run {shlex.quote(name)}` lists them)" if flaky else ""
     yield f"{', '.join(figures) or 'No repeat was decided'}; {counted(flaky, 'flaky verdict')}{listing}"

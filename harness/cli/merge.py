@@ -2,13 +2,13 @@ from pathlib import Path
 
 import click
 
-from harness.cassette.importing import import_cassette
-from harness.cassette.reader import Cassette
 from harness.cli import options
 from harness.cli.printing import run_heading, say
-from harness.log.reading import Log
-from harness.shards.merge import merge_shards
-from harness.status import EXIT_CODES
+from harness.events import EXIT_CODES
+from harness.run.shards import merge_shards
+from harness.storage.cassette import Cassette
+from harness.storage.importing import import_cassette
+from harness.storage.log import Log
 
 
 @click.command()

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 import click
 
-from harness.live.dialects import DIALECTS
-from harness.paths import DEFAULT_STORE
-from harness.render.rows import FORMATS
+from harness.project import DEFAULT_STORE
+from harness.results.rows import FORMATS
+from harness.services.protocols import PROTOCOLS
+from harness.services.protocols.openai_chat import DIALECTS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -77,6 +78,7 @@ endpoint = together(
     click.option("--base-url", metavar="URL", help="Or pod:ID[:PORT], serverless:ID, balancer:ID.  [HARNESS_BASE_URL]"),
     click.option("--model", help="Needed if the server offers several.  [HARNESS_MODEL]"),
     click.option("--dialect", type=click.Choice(list(DIALECTS)), help="The kind of server, if detection is wrong."),
+    click.option("--protocol", type=click.Choice(list(PROTOCOLS)), help="The model API.  [default: by the address]"),
     click.option("--timeout", metavar="DURATION", help="How long a server may stay silent.  [default: 120s]"),
     click.option("--wait", metavar="DURATION", help="Ride out a cold start or an outage this long, such as 10m."),
     click.option("--rate", type=float, metavar="N", help="At most N requests a second to each endpoint."),

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from harness.events import compares_runs
-from harness.log.reading import Log, Rows
-from harness.render.rows import render_rows
-from harness.render.text import for_markdown, for_terminal
-from harness.status import STATUSES
+from harness.encoding import for_terminal
+from harness.events import STATUSES, compares_runs
+from harness.results.rows import render_rows
+from harness.results.text import for_markdown
+from harness.storage.log import Log, Rows
 
 FOR_PEOPLE = ("table", "markdown")
 
@@ -41,7 +41,8 @@ def run_heading(log: Log, run_id: str) -> str:
 def case_counts(counts: Mapping[Any, Any], total: int) -> str:
     unrun = total - sum(counts[status] for status in STATUSES)
     five = ", ".join(f"{counts[status]} {status}" for status in STATUSES)
-    return f"{total} case{'s' * (total != 1)}: {five}{f', {unrun} not run' * (unrun > 0)}"
+    cases = "1 case" if total == 1 else f"{total} cases"
+    return f"{cases}: {five}, {unrun} not run" if unrun > 0 else f"{cases}: {five}"
 
 
 def print_suite_summary(log: Log, run_id: str, format: str, *, most: int | None = None, whose: str = "") -> None:
@@ -51,4 +52,5 @@ def print_suite_summary(log: Log, run_id: str, format: str, *, most: int | None 
         if rows.rows:
             say(f"\n{title}" if format == "table" else title, format)
             print_rows(rows, format)
-            click.echo("\n" * (format == "markdown"), nl=False)
+            if format == "markdown":
+                click.echo()

@@ -2,14 +2,14 @@ from pathlib import Path
 
 import click
 
-from harness.cassette.sources import open_runs
-from harness.cassette.writer import write_atomically
 from harness.cli import options
 from harness.cli.printing import run_heading, say, tell
 from harness.errors import HarnessError
-from harness.report.page import render_page
-from harness.report.source import UNLIMITED, Limits, Source
-from harness.report.template import SIGNATURE
+from harness.results.html.page import render_page
+from harness.results.html.source import UNLIMITED, Limits, Source
+from harness.results.html.template import SIGNATURE
+from harness.storage.sources import open_runs
+from harness.storage.writer import write_atomically
 
 
 @click.command()

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from harness.ci.gates import check_gates, gated_status, settle_baseline
 from harness.cli import options
 from harness.cli.printing import tell
 from harness.cli.progress import progress_bar
 from harness.cli.summary import next_steps, print_checks, print_comparison, print_result
 from harness.errors import HarnessError
-from harness.loading import load_suite
+from harness.events import EXIT_CODES
+from harness.results.gates import check_gates, gated_status, settle_baseline
 from harness.run.execute import Watcher, execute
 from harness.run.plan import AlreadyFinished, Plan, plan_record, plan_replay, plan_resume
 from harness.run.result import RunResult
-from harness.status import EXIT_CODES
+from harness.suite import load_suite
 
 if TYPE_CHECKING:
-    from harness.ci.junit import JUnit
+    from harness.results.junit import JUnit
 
 
 @click.command()
@@ -113,7 +113,7 @@ def _run(
 def _execute(plan: Plan, cluster: str | None, watchers: list[Watcher]) -> RunResult:
     if not cluster:
         return execute(plan, *watchers)
-    from harness.shards.cluster import execute_on_cluster
+    from harness.run.shards import execute_on_cluster
 
     return execute_on_cluster(plan, cluster, *watchers)
 
@@ -123,7 +123,7 @@ def _reporting(junit: Path | None) -> Iterator["JUnit | None"]:
     if junit is None:
         yield None
         return
-    from harness.ci.junit import JUnit
+    from harness.results.junit import JUnit
 
     report = JUnit(junit)
     try:

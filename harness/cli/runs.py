@@ -4,7 +4,7 @@ import click
 
 from harness.cli import options
 from harness.cli.printing import FOR_PEOPLE, print_rows, tell
-from harness.log.reading import Log
+from harness.storage.log import Log
 
 _BRIEF = """
     run_id, label, suite, mode, status, passed, failed, error, blocked, diverged, digest[:8] AS digest,

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import click
 
-from harness.cassette.sources import open_runs
 from harness.cli import options
 from harness.cli.printing import FOR_PEOPLE, print_rows, print_suite_summary, run_heading, say
+from harness.encoding import for_terminal
 from harness.errors import HarnessError
-from harness.log.reading import Rows
-from harness.render.rows import COLOURS
-from harness.render.text import for_markdown, for_terminal
-from harness.render.transcript import Entry, entry
+from harness.results.rows import COLOURS
+from harness.results.text import for_markdown
+from harness.results.transcript import Entry, entries
+from harness.storage.log import Rows
+from harness.storage.sources import open_runs
 
 _CASES = """
     SELECT case_id, repeat, status, coalesce(passed, 0) AS verdicts_passed, coalesce(judged, 0) AS verdicts, message
@@ -57,8 +58,8 @@ def show(run: str, case: str | None, step: str, store: Path, format: str) -> Non
 
 def _print_transcript(case: str, timeline: Rows, format: str) -> None:
     for repeat, rows in groupby(timeline.dicts(), key=itemgetter("repeat")):
-        say(f"\nCase {case}{f', repeat {repeat}' * bool(repeat)}", format)
-        click.echo("\n".join(map(_markdown if format == "markdown" else _plain, map(entry, rows))))
+        say(f"\nCase {case}, repeat {repeat}" if repeat else f"\nCase {case}", format)
+        click.echo("\n".join(map(_markdown if format == "markdown" else _plain, entries(rows))))
 
 
 def _plain(entry: Entry) -> str:
@@ -68,7 +69,8 @@ def _plain(entry: Entry) -> str:
         shown = for_terminal(text).rstrip()
         title = click.style(for_terminal(f"{label}:"), dim=True) if label else ""
         if "\n" in shown:
-            lines += [f"  {title}"] * bool(title) + [textwrap.indent(shown, "    │ ", lambda _: True)]
+            quoted = textwrap.indent(shown, "    │ ", lambda _: True)
+            lines += [f"  {title}", quoted] if title else [quoted]
         else:
             lines.append(f"  {title} {shown}" if title else f"  {shown}")
     return "\n".join(lines)

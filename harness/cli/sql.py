@@ -3,12 +3,11 @@ from pathlib import Path
 
 import click
 
-from harness.analysis.export import TABLE_ENDINGS, check_free, export_query
-from harness.analysis.queries import named_queries, named_query, variables_in
-from harness.cassette.sources import open_runs
 from harness.cli import options
 from harness.cli.printing import print_rows, run_heading, say, tell
-from harness.log.reading import Rows
+from harness.results.queries import TABLE_ENDINGS, check_free, export_query, named_queries, named_query, variables_in
+from harness.storage.log import Rows
+from harness.storage.sources import open_runs
 
 
 @click.command()

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from harness.ci.gates import Check
 from harness.cli.printing import FOR_PEOPLE, case_counts, print_rows, print_suite_summary, say, tell
 from harness.errors import HarnessError
-from harness.log.reading import Log, Rows
+from harness.events import STATUSES
+from harness.results.gates import Check
 from harness.run.commands import record_command, replay_command, resume_command
 from harness.run.plan import Plan
 from harness.run.result import RunResult
-from harness.status import STATUSES
+from harness.storage.log import Log, Rows
 
 if TYPE_CHECKING:
-    from harness.analysis.diff import Tally
+    from harness.results.diff import Tally
 
 
 def print_result(result: RunResult, format: str, *, suite_summary: bool = True, problems: bool = True) -> None:
@@ -35,8 +35,8 @@ def print_result(result: RunResult, format: str, *, suite_summary: bool = True, 
 
 def print_comparison(format: str, log: Log, baseline: str, run_id: str) -> "Tally":
     """A program that reads stdout is given one result, the run's."""
-    from harness.analysis.diff import tally
     from harness.cli.diff import print_diff
+    from harness.results.diff import tally
 
     if format not in FOR_PEOPLE:
         return tally(log, baseline, run_id)
@@ -67,7 +67,7 @@ def _problems(result: RunResult) -> list[str]:
     for status in STATUSES:
         problems = result.problems.get(status, {}).values()
         for problem in problems:
-            others = f" and {problem.cases - 1} more" * (problem.cases > 1)
+            others = f" and {problem.cases - 1} more" if problem.cases > 1 else ""
             lines.append(f"{status}: case {problem.first_case}{others}\n{textwrap.indent(problem.reason, '  ')}")
         if problems and (unlisted := result.counts[status] - sum(problem.cases for problem in problems)):
             lines.append(f"{status}: {unlisted} more; `harness show {result.run_id}` lists them")

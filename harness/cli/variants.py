@@ -2,12 +2,12 @@ from pathlib import Path
 
 import click
 
-from harness.cassette.sources import open_runs
 from harness.cli import options
 from harness.cli.printing import FOR_PEOPLE, print_rows, run_heading, say
 from harness.errors import HarnessError
-from harness.log.reading import Log
-from harness.render.rows import json_text
+from harness.results.rows import json_text
+from harness.storage.log import Log
+from harness.storage.sources import open_runs
 from harness.suites.paraphrase import tables
 
 _FOR_PEOPLE = {

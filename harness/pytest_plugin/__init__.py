@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
-from harness.paths import DEFAULT_STORE
+from harness.project import DEFAULT_STORE
 from harness.pytest_plugin import workers
 from harness.pytest_plugin.tally import tally_of
 from harness.pytest_plugin.unused import unused_cassettes
@@ -109,7 +109,7 @@ def pytest_testnodedown(node: Any) -> None:
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:
     if lines := list(tally_of(config).summary(config.invocation_params.dir)):
-        from harness.render.text import for_terminal
+        from harness.encoding import for_terminal
 
         terminalreporter.section("harness")
         terminalreporter.line(for_terminal("\n".join(lines)))

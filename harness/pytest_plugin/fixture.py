@@ -4,24 +4,25 @@ import asyncio
 import contextlib
 import functools
 import inspect
-import time
-from collections.abc import Generator, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from harness.context import Context
 from harness.errors import HarnessError, LogError, Rejected
-from harness.log.reading import Log
-from harness.paths import relative
+from harness.integrations.loop import block_on, running_loop
+from harness.integrations.place import THREADS, naming_branches, standing_at
+from harness.project import relative
 from harness.pytest_plugin import outcomes
-from harness.pytest_plugin.bridge import Bridge
+from harness.pytest_plugin.blocking import TestContext
 from harness.pytest_plugin.layout import cassette_of, name_in_file, root_of, store_of
-from harness.pytest_plugin.loop import block_on
 from harness.pytest_plugin.tally import tally_of
 from harness.run.plan import Plan, plan_record, plan_replay
 from harness.run.result import CaseResult
 from harness.run.run import Run
+from harness.storage.log import Log
 from harness.suite import Suite
 
 SUITE = "pytest"
@@ -34,7 +35,7 @@ _RUN = pytest.StashKey["TestRun"]()
 def case_of(item: pytest.Item) -> Iterator[Context]:
     test = item.stash[_RUN] = TestRun(item)
     try:
-        yield test.bridge.ctx
+        yield test.ctx
     finally:
         del item.stash[_RUN]
         test.close()
@@ -50,34 +51,50 @@ class TestRun:
         self._tally = tally_of(item.config)
         self._tally.used.add(str(self._cassette))
         self._tally.counts["tests"] += 1
-        self._began = time.perf_counter()
         self.is_running = False
         self.raised_in_subtest: BaseException | None = None
         if self._mode == "replay" and not self._cassette.exists():
             self._tally.counts["error"] += 1
             outcomes.stop("error", outcomes.missing(self._cassette, item, self._name))
         try:
-            with contextlib.chdir(self._root):
-                self._run = Run(self._plan(), 1)
-                self.bridge = block_on(self._open)
+            with contextlib.chdir(self._root), contextlib.ExitStack() as resources:
+                self._run = resources.enter_context(Run(resources.enter_context(self._plan()), 1))
+                self.case = self._run.open_case(self._name)
+                self._resources = resources.pop_all()
         except HarnessError as error:
             self._tally.counts["error"] += 1
             outcomes.stop("error", str(error))
+        # A sync test's threads can call `ctx` directly, and must keep their step.
+        THREADS.hold(self._run)
+        self.case.has_clients = True
+        self.ctx = TestContext(self.case)
         self._is_open = True
+
+    def around(self, test: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+        @functools.wraps(test)
+        async def in_case(*args: Any, **kwargs: Any) -> Any:
+            loop = running_loop()
+            with standing_at(self.case.place()), naming_branches(loop) if loop else contextlib.nullcontext():
+                self.case.trunk.task = asyncio.current_task() if loop else None
+                try:
+                    return await test(*args, **kwargs)
+                finally:
+                    await self.case.settle()
+
+        return in_case
 
     def end(self, raised: BaseException | None) -> None:
         """Raises whatever the test's outcome should be instead of its own."""
-        caller = self.bridge.caller
         try:
             with contextlib.chdir(self._root):
-                case = block_on(functools.partial(self._finish, raised))
+                case = self._finish(raised)
         except HarnessError as error:
             self._run.result.status = "error"
             outcomes.stop("error", str(error))
         finally:
             self.close()
         status = case.finished.status
-        if caller.stops or status in ("blocked", "diverged"):
+        if self.case.stops or status in ("blocked", "diverged"):
             outcomes.stop(status, case.reason(), outcomes.advice(status, self._item, self._name))
         if raised is None and status == "failed":
             outcomes.fail(case.details())
@@ -86,7 +103,7 @@ class TestRun:
         """A run that was not ended is logged as interrupted, and leaves its cassette as it was."""
         if self._is_open:
             self._is_open = False
-            block_on(self._resources.aclose)
+            self._resources.close()
             self._tally.count(self._run.result)
 
     def _plan(self) -> Plan:
@@ -102,28 +119,21 @@ class TestRun:
         plan.label, plan.fold = f"{suite.reference}::{self._name}", False
         return plan
 
-    async def _open(self) -> Bridge:
-        async with contextlib.AsyncExitStack() as resources:
-            resources.enter_context(self._run.plan)
-            await resources.enter_async_context(self._run)
-            bridge = Bridge(self._run, self._name)
-            self._resources = resources.pop_all()
-        return bridge
-
-    async def _finish(self, raised: BaseException | None) -> CaseResult:
-        ctx, caller, result = self.bridge.ctx, self.bridge.caller, self._run.result
+    def _finish(self, raised: BaseException | None) -> CaseResult:
+        ctx, result = self.ctx, self._run.result
         is_skipped = isinstance(raised, pytest.skip.Exception)
         crash = None if is_skipped or isinstance(raised, _FAILURES) else raised
-        if raised is not None and caller.recorded:
+        block_on(self.case.settle())
+        if raised is not None and self.case.recorded:
             # The calls that come after an exception went unasked because of it, and it is what the user must see.
-            caller.recorded.unused.clear()
-        with self.bridge.inside():
+            self.case.recorded.unused.clear()
+        with standing_at(self.case.root):
             if is_skipped:
                 ctx.not_applicable("test", message=str(raised))
             elif crash is None:
                 message = None if raised is None else str(raised)
                 ctx.verdict("test", expected="passed", actual="failed" if raised else "passed", message=message)
-            case = await self._run.close_case(ctx, caller, crash, self._began)
+        case = self._run.close_case(self.case, crash)
         would_only_lose_calls = is_skipped or (raised is not None and not result.calls["live"])
         if would_only_lose_calls and self._mode != "replay" and self._cassette.exists():
             result.status = case.finished.status
@@ -149,9 +159,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
     function = item.obj
     is_async = inspect.iscoroutinefunction(function)
-    item.obj, test.is_running = test.bridge.around(function) if is_async else function, True
+    item.obj, test.is_running = test.around(function) if is_async else function, True
     try:
-        with contextlib.nullcontext() if is_async else test.bridge.inside():
+        with contextlib.nullcontext() if is_async else standing_at(test.case.place()):
             return (yield)
     finally:
         item.obj, test.is_running = function, False
@@ -165,7 +175,7 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
     is_skipped = isinstance(raised, pytest.skip.Exception)
     if test.is_running:
         test.raised_in_subtest = test.raised_in_subtest or (None if is_skipped else raised)
-    elif call.when == "call" or (call.when == "setup" and raised and (is_skipped or test.bridge.caller.stops)):
+    elif call.when == "call" or (call.when == "setup" and raised and (is_skipped or test.case.stops)):
         try:
             test.end(raised or test.raised_in_subtest)
         except pytest.fail.Exception:

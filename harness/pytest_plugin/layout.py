@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.paths import DEFAULT_STORE
+from harness.project import DEFAULT_STORE
 
 _PROJECT_FILES = ("pyproject.toml", "pytest.ini", "setup.py", ".git")
 _ROOTS = pytest.StashKey[dict[Path, Path]]()

@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import pytest
 
-from harness.redaction import Secrets
-from harness.render.text import for_terminal
+from harness.encoding import for_terminal
+from harness.services.secrets import Secrets
 
 Node = pytest.Item | pytest.Collector
 

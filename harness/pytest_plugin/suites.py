@@ -12,21 +12,20 @@ from typing import Any
 
 import pytest
 
-from harness.cassette.reader import Cassette
 from harness.cli.summary import next_steps, totals
+from harness.encoding import for_terminal
 from harness.errors import CassetteError, HarnessError
-from harness.events import SHARED, Recipe
-from harness.loading import BUNDLED_SUITES, load_suite
-from harness.paths import relative
+from harness.events import SHARED, Recipe, Status, worst
+from harness.project import relative
 from harness.pytest_plugin import SuiteTests, outcomes, workers
 from harness.pytest_plugin.layout import root_of, store_of
 from harness.pytest_plugin.tally import tally_of
-from harness.render.text import for_terminal
 from harness.run.execute import execute
 from harness.run.plan import Plan, RunOptions, default_cassette, plan_record, plan_replay
 from harness.run.result import CaseResult, RunResult
 from harness.run.selection import Selection
-from harness.status import Status, worst
+from harness.storage.cassette import Cassette
+from harness.suite import BUNDLED_SUITES, load_suite
 
 Outcome = tuple[Status, str]
 """A case's status, and the reason for it."""

@@ -44,7 +44,7 @@ class Tally:
         """Once for the whole session, since opening the log costs many times what a replayed test does."""
         for store in sorted(self.stores):
             from harness.errors import LogError
-            from harness.log.fold import fold, segments
+            from harness.storage.fold import fold, segments
 
             try:
                 if segments(Path(store)):
@@ -62,7 +62,9 @@ class Tally:
             yield f"  calls: {self.counts['live']} live, {self.counts['recording']} from a recording"
             yield from (f"  answered by {who}" for who in sorted(self.answered_by))
         if unused := sorted(self.unused - self.used):
-            yield f"{len(unused)} unused cassette{'s' * (len(unused) > 1)}, which no test replays:"
+            from harness.encoding import counted
+
+            yield f"{counted(len(unused), 'unused cassette')}, which no test replays:"
             yield from (f"  {os.path.relpath(path, start)}" for path in unused)
 
 

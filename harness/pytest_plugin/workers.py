@@ -29,8 +29,8 @@ def once(config: pytest.Config, name: str, work: Callable[[], T]) -> T:
         return work()
     from filelock import FileLock
 
-    from harness.cassette.writer import write_atomically
     from harness.encoding import dumps, text_hash
+    from harness.storage.writer import write_atomically
 
     folder = Path(config.workerinput["harness_folder"])
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from pydantic_core import to_jsonable_python
 
 from harness.encoding import as_text
-from harness.paths import DEFAULT_STORE
-from harness.redaction import Secrets
+from harness.project import DEFAULT_STORE
 from harness.run.plan import Plan, default_cassette
+from harness.services.secrets import Secrets
 
 
 def resume_command(plan: Plan, run_id: str, given: Mapping[str, object]) -> str:
     """Repeats the flags that say how to reach the service, which the log does not keep."""
-    flags = ["--no-stream"] * (given.get("stream") is False)
-    for name in ("base_url", "model", "dialect", "timeout", "wait", "rate", "concurrency"):
+    flags = ["--no-stream"] if given.get("stream") is False else []
+    for name in ("base_url", "model", "dialect", "protocol", "timeout", "wait", "rate", "concurrency"):
         flags += [f"--{name.replace('_', '-')}", str(given[name])] if given.get(name) is not None else []
     return _command("resume", run_id, *_store(plan), *flags)
 
@@ -25,7 +25,9 @@ def replay_command(plan: Plan) -> str:
 
 def record_command(plan: Plan) -> str:
     recipe, fields = plan.recipe, plan.suite.settings.model_fields
-    words = ["--seed", str(recipe.seed)] * bool(recipe.seed) + ["--repeat", str(recipe.repeat)] * (recipe.repeat > 1)
+    words = ["--seed", str(recipe.seed)] if recipe.seed else []
+    if recipe.repeat > 1:
+        words += ["--repeat", str(recipe.repeat)]
     for name, value in recipe.settings.items():
         if fields[name].is_required() or value != to_jsonable_python(
             fields[name].get_default(call_default_factory=True)
@@ -36,11 +38,12 @@ def record_command(plan: Plan) -> str:
 
 
 def _store(plan: Plan) -> list[str]:
-    return ["--store", str(plan.store)] * (plan.store != DEFAULT_STORE)
+    return [] if plan.store == DEFAULT_STORE else ["--store", str(plan.store)]
 
 
 def _suite_and_files(plan: Plan) -> list[str]:
-    cassette = ["--cassette", str(plan.cassette_path)] * (plan.cassette_path != default_cassette(plan.suite.name))
+    is_usual = plan.cassette_path == default_cassette(plan.suite.name)
+    cassette = [] if is_usual else ["--cassette", str(plan.cassette_path)]
     return [plan.recipe.suite_path, *cassette, *_store(plan)]
 
 

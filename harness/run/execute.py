@@ -1,4 +1,4 @@
-"""Runs a plan's cases side by side, and stops cleanly on Ctrl-C or SIGTERM."""
+"""Runs a suite's cases side by side, and stops cleanly on Ctrl-C or SIGTERM."""
 
 import asyncio
 import contextlib
@@ -6,19 +6,59 @@ import functools
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol, Unpack
 
 from harness.context import Context
 from harness.errors import HarnessError, InputError
-from harness.run.plan import Plan
+from harness.integrations.loop import running_loop
+from harness.integrations.place import CaseExecutor, naming_branches
+from harness.project import describe_exception
+from harness.run.plan import Plan, RunOptions, plan_record, plan_replay, plan_resume
 from harness.run.result import CaseResult, RunResult
 from harness.run.run import Run
 from harness.run.selection import Selection
-from harness.suite import Case, CaseFunction, own_copy
-from harness.user_code import describe_exception
+from harness.suite import CaseData, CaseFunction, Suite, load_suite, own_copy
+
+
+def record(
+    suite: Suite | str | Path,
+    *,
+    reuse: bool = False,
+    on_outage: Literal["block", "replay"] = "block",
+    only: Sequence[str] = (),
+    shard: tuple[int, int] | None = None,
+    seed: int = 0,
+    repeat: int = 1,
+    **options: Unpack[RunOptions],
+) -> RunResult:
+    """Runs live, logs, and writes the cassette."""
+    loaded = load_suite(suite)
+    return execute(
+        plan_record(
+            loaded, reuse=reuse, on_outage=on_outage, only=only, shard=shard, seed=seed, repeat=repeat, **options
+        )
+    )
+
+
+def replay(
+    suite: Suite | str | Path,
+    *,
+    only: Sequence[str] = (),
+    shard: tuple[int, int] | None = None,
+    live: Sequence[str] = (),
+    **options: Unpack[RunOptions],
+) -> RunResult:
+    """Runs from the cassette alone, but for the services named in `live`."""
+    return execute(plan_replay(load_suite(suite), only=only, shard=shard, live=live, **options))
+
+
+def resume(run: str | None = None, *, suite: Suite | None = None, **options: Unpack[RunOptions]) -> RunResult:
+    """Finishes a blocked, interrupted or killed run. Give `suite` if it is not in a file of its own."""
+    return execute(plan_resume(run, lambda reference: load_suite(suite or reference), **options))
+
 
 _CASES_BETWEEN_PAUSES = 32
 """A case may never wait, so the loop must be given its turn: after each live case, and now and then in a replay."""
@@ -45,7 +85,7 @@ def execute(plan: Plan, *watchers: Watcher) -> RunResult:
                 ) from error
 
     with _stopping_on_signals(stops):
-        if not _loop_is_running():
+        if running_loop() is None:
             return run()
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(run).result()
@@ -65,6 +105,37 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
     run.result.total = selection.count * plan.recipe.repeat
     for watcher in watchers:
         watcher.started(run.result.total)
+    main = asyncio.current_task()
+    assert main is not None
+    loop = main.get_loop()
+    # The default pool would hold blocking code under `asyncio.to_thread` to a few cases at a time.
+    loop.set_default_executor(CaseExecutor(plan.live.concurrency + 32))
+
+    def stop() -> None:
+        # At once, since the cancellation may queue behind cases that block the loop.
+        run.stopping = True
+        loop.call_soon_threadsafe(main.cancel)
+
+    stops.append(stop)
+    run.on_failure = stop
+    with contextlib.suppress(asyncio.CancelledError), run, naming_branches(loop):
+        try:
+            await run.prove_tools()
+            await _run_cases(run, function, selection)
+        finally:
+            stops[:] = [lambda: None]
+            if run.failure:
+                raise run.failure
+        if plan.policy.replay and plan.cassette:
+            run.report_unasked(key for key in plan.cassette if key[0] not in selection.ids and selection.takes(key[0]))
+        # Before the fold, which is when a run needs most memory.
+        selection.release()
+        run.finish()
+    return run.result
+
+
+async def _run_cases(run: Run, function: CaseFunction, selection: Selection) -> None:
+    plan = run.plan
     jobs = ((case_id, repeat, case) for case_id, case in selection for repeat in range(plan.recipe.repeat))
 
     async def work() -> None:
@@ -75,55 +146,24 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
             if done % _CASES_BETWEEN_PAUSES == 0 or plan.mode != "replay":
                 await asyncio.sleep(0)
 
-    main = asyncio.current_task()
-    assert main is not None
-    # The default pool would hold blocking code under `asyncio.to_thread` to a few cases at a time.
-    main.get_loop().set_default_executor(ThreadPoolExecutor(plan.live.concurrency + 32))
-
-    def stop() -> None:
-        # At once, since the cancellation may queue behind cases that block the loop.
+    workers = [asyncio.create_task(work()) for _ in range(min(plan.live.concurrency, run.result.total))]
+    folder = Path.cwd()
+    try:
+        await asyncio.gather(*workers)
+        if run.stopping:
+            raise asyncio.CancelledError
+    finally:
         run.stopping = True
-        main.get_loop().call_soon_threadsafe(main.cancel)
-
-    stops.append(stop)
-    try:
-        async with run:
-            workers = [asyncio.create_task(work()) for _ in range(min(plan.live.concurrency, run.result.total))]
-            folder = Path.cwd()
-            try:
-                await asyncio.gather(*workers)
-                if run.stopping:
-                    raise asyncio.CancelledError
-            finally:
-                stops[:] = [lambda: None]
-                run.stopping = True
-                for worker in workers:
-                    worker.cancel()
-                await asyncio.gather(*workers, return_exceptions=True)
-                # The log and the cassette are named from here, whatever folder a case went to.
-                os.chdir(folder)
-            if plan.policy.replay and plan.cassette:
-                run.report_unasked(
-                    key for key in plan.cassette if key[0] not in selection.ids and selection.takes(key[0])
-                )
-            # Before the fold, which is when a run needs most memory.
-            selection.release()
-            run.finish()
-    except asyncio.CancelledError:
-        pass
-    return run.result
+        for worker in workers:
+            worker.cancel()
+        await asyncio.gather(*workers, return_exceptions=True)
+        await run.shared.cancel()
+        # The log and the cassette are named from here, whatever folder a case went to.
+        os.chdir(folder)
 
 
-async def _run_function(function: CaseFunction, case: Case, ctx: Context) -> None:
+async def _run_function(function: CaseFunction, case: CaseData, ctx: Context) -> None:
     await function(ctx, own_copy(case))
-
-
-def _loop_is_running() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 @contextlib.contextmanager

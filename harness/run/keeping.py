@@ -3,14 +3,14 @@
 from collections.abc import Container
 from pathlib import Path
 
-from harness.cassette.format import Header
-from harness.cassette.importing import import_cassette
-from harness.cassette.reader import Cassette
-from harness.cassette.writer import CassetteWriter
+from harness.events import COMPLETE
 from harness.run.plan import Plan
 from harness.run.result import RunResult
 from harness.run.selection import shard_of
-from harness.status import COMPLETE
+from harness.storage.cassette import Cassette
+from harness.storage.format import Header
+from harness.storage.importing import import_cassette
+from harness.storage.writer import CassetteWriter
 
 
 def keep_recording(plan: Plan, writer: CassetteWriter, header: Header, result: RunResult) -> None:
@@ -59,8 +59,9 @@ def _with_other_cases(old: Cassette, writer: CassetteWriter, header: Header) -> 
         writer.add(old.lines(key))
     services = dict(header.services)
     for name, facts in old.header.services.items() if others else ():
+        services[name] = facts | services.get(name, {})
         # Answers from two versions of a tool belong to neither, so none of them may be reused.
-        if services.setdefault(name, facts).get("version") != facts.get("version"):
+        if services[name].get("version") != facts.get("version"):
             services[name] = services[name] | {"version": None}
     only = sorted({*old.header.recipe.only, *header.recipe.only}) if old.header.recipe.only else []
     shard = old.header.recipe.shard

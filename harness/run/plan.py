@@ -8,14 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 
-from harness.cassette.exporting import export_paid_calls
-from harness.cassette.reader import Cassette
 from harness.errors import HarnessError
-from harness.events import SHARED, Facts, Mode, Policy, Recipe
-from harness.live.settings import LiveSettings, load_settings
-from harness.log.reading import Log
-from harness.paths import BUNDLED, DEFAULT_STORE
-from harness.status import COMPLETE
+from harness.events import COMPLETE, SHARED, Facts, Mode, Policy, Recipe
+from harness.project import BUNDLED, DEFAULT_STORE
+from harness.services.settings import LiveSettings, load_settings
+from harness.storage.cassette import Cassette
+from harness.storage.exporting import export_paid_calls
+from harness.storage.log import Log
 from harness.suite import Suite
 
 
@@ -30,6 +29,7 @@ class RunOptions(TypedDict, total=False):
     base_url: str | None
     model: str | None
     dialect: str | None
+    protocol: str | None
     timeout: float | str | None
     wait: float | str | None
     backoff: float | str | None
@@ -77,6 +77,10 @@ class Plan:
 
     def __exit__(self, *_: object) -> None:
         self.resources.close()
+
+    def replays(self, service: str) -> bool:
+        """Whether the cassette alone answers for this service."""
+        return self.policy.replay and service not in self.policy.live
 
 
 def plan_record(

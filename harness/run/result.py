@@ -6,8 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.events import CallFinished, CaseEvent, CaseFinished, Facts, Mode, Recipe, VerdictRecorded
-from harness.status import EXIT_CODES, STATUSES, RunStatus, Status
+from harness.events import (
+    EXIT_CODES,
+    STATUSES,
+    CallFinished,
+    CaseEvent,
+    CaseFinished,
+    Facts,
+    Mode,
+    Recipe,
+    RunStatus,
+    Status,
+    VerdictRecorded,
+)
 
 _EXAMPLES = 5
 _BRIEF, _FULL = 120, 2000
@@ -29,7 +40,8 @@ class CaseResult(NamedTuple):
         first = failed[0]
         reads_alike = first.message and (first.expected or "").strip('"') == (first.actual or "").strip('"')
         why = f". {first.message!s:.{_BRIEF}}" if reads_alike else ""
-        return _mismatch(first, _BRIEF) + why + f" (and {len(failed) - 1} more)" * (len(failed) > 1)
+        others = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
+        return _mismatch(first, _BRIEF) + why + others
 
     def details(self) -> str:
         """As `reason`, with every verdict that failed."""

@@ -10,152 +10,206 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from harness.cassette.format import CaseKey, Header, case_lines
-from harness.cassette.writer import CassetteWriter
 from harness.context import Context
-from harness.effects import place
-from harness.effects.caller import Caller
-from harness.effects.endpoint import Endpoint
-from harness.effects.switchboard import Switchboard
-from harness.effects.tool import Tool
-from harness.errors import HarnessError, LogError
-from harness.events import SHARED, CallFinished, CaseFinished, Origin, RunFinished, RunInfo, RunStarted
-from harness.interop.watch import Watch
-from harness.live.world import World
-from harness.log.fold import fold
-from harness.log.journal import Journal, new_run_id
-from harness.matching.digest import case_digest, run_digest
-from harness.paths import relative
-from harness.prompts import Library
-from harness.redaction import Secrets
-from harness.run.closing import close_case
+from harness.errors import HarnessError, LogError, Refused
+from harness.events import (
+    SHARED,
+    CallFinished,
+    CaseFinished,
+    Origin,
+    RunFinished,
+    RunInfo,
+    RunStarted,
+    Status,
+    case_digest,
+    run_digest,
+    worst,
+)
+from harness.integrations import guard
+from harness.integrations.loop import block_on, hand_over
+from harness.integrations.place import THREADS, standing_at
+from harness.project import explained, relative
+from harness.run.case import Case
 from harness.run.keeping import keep_recording
 from harness.run.plan import Plan
+from harness.run.prompts import Library
 from harness.run.result import CaseResult, RunResult, who_answered
+from harness.run.route import Routes
 from harness.run.shared import SharedWork
-from harness.status import Status, worst
-from harness.user_code import explained
+from harness.services.model import ModelEndpoint
+from harness.services.secrets import Secrets
+from harness.services.service import Registry
+from harness.services.settings import DEFAULT
+from harness.services.tool import ToolService
+from harness.storage.fold import fold
+from harness.storage.format import CaseKey, Header, case_lines
+from harness.storage.journal import Journal, new_run_id
+from harness.storage.writer import CassetteWriter
 
 _SYNC_SECONDS = 0.5
 _FOLD_PATIENCE = 1.0
 
 
 class Run:
-    """Use in `async with`, and call `finish` inside it. A run left without that is interrupted, and can be resumed."""
+    """Use in `with`, and call `finish` inside it. A run left without that is interrupted, and can be resumed."""
 
     def __init__(self, plan: Plan, total: int, on_case: Callable[[CaseResult], None] | None = None) -> None:
         self.plan = plan
         self.settings = plan.suite.settings_from(plan.recipe.settings)
         self.result = RunResult(new_run_id(), plan.mode, plan.recipe, plan.store, plan.cassette_path, total)
+        self.library = Library(plan.folders)
+        self.secrets = _secrets(plan)
+        self.registry = Registry(plan.live, self.secrets)
+        self.tools = {tool.name: tool for tool in plan.suite.tools}
+        self.shared = SharedWork(self.run_case)
+        self.open_cases: set[Case] = set()
+        self.resources = contextlib.ExitStack()
+        """Released when the run ends."""
+        self.refused = False
+        """Set by a fault that every call would meet, such as a bad key; nothing more is sent."""
         self.stopping = False
         """Set before cancelling the tasks that run cases, so that those cases stay unfinished."""
+        self.is_over = False
+        self.failure: HarnessError | None = None
+        self.on_failure: Callable[[], object] = lambda: None
         self._on_case = on_case
-        self._library = Library(plan.folders)
-        self._services: dict[tuple[type, str], Any] = {(Tool, tool.name): tool for tool in plan.suite.tools}
-        self._services |= {(Endpoint, endpoint.name): endpoint for endpoint in plan.suite.endpoints}
         self._statuses: set[Status] = set()
         self._digests: list[str] = []
         self._recorded_digests: list[str] = []
         self._writer: CassetteWriter | None = None
-        self._resources = contextlib.AsyncExitStack()
-        self._shared = SharedWork(self.run_case)
 
-    async def __aenter__(self) -> Self:
-        async with contextlib.AsyncExitStack() as resources:
-            plan = self.plan
-            if not plan.policy.replay:
-                self._writer = resources.enter_context(CassetteWriter(plan.cassette_path))
-            journal = Journal(plan.store, self.result.run_id)
-            resources.callback(self._close_log, journal)
-            world = World(plan.live, _secrets(plan))
-            resources.push_async_callback(world.close)
-            resources.enter_context(place.naming_branches(asyncio.get_running_loop()))
-            self.board = Switchboard(
-                policy=plan.policy,
-                seed=plan.recipe.seed,
-                world=world,
-                journal=journal,
-                cassette=plan.cassette,
-                earlier=plan.earlier,
-                pinned=plan.pinned,
-                keeps_other_cases=plan.keeps_other_cases,
-            )
-            self._watch = resources.enter_context(Watch(self.board))
-            self._info = self.board.emit(RunStarted(data=self._describe())).data
-            journal.flush()
-            resources.callback(asyncio.create_task(_keep_synced(journal)).cancel)
-            resources.push_async_callback(self._shared.cancel)
-            await self._prove_tools()
-            self._resources = resources.pop_all()
+    def __enter__(self) -> Self:
+        try:
+            self._start()
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
         return self
 
-    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, HarnessError):
             self.result.status = "error"
-        self.stopping = True
-        await self._resources.aclose()
+        self.stopping = self.is_over = True
+        self.resources.close()
 
-    def open_case(self, case_id: str, repeat: int = 0) -> tuple[Context, Caller]:
-        """Also makes the case the current one in this task."""
-        caller = Caller(self.board, case_id, repeat)
-        place.branch.set(caller.trunk)
-        place.scope.set(place.Scope())
-        ctx = Context(caller, self.settings, self._library, self._services, self._shared.get, self._watch.open(caller))
-        return ctx, caller
+    async def prove_tools(self) -> None:
+        """Before a live run pays for anything."""
+        tools = [tool for tool in self.tools.values() if not self.plan.replays(tool.name)]
+        with explained(f"Cannot check the tools of suite {self.plan.suite.name!r}"):
+            routes = await asyncio.gather(
+                *(self.routes.find(self.registry.service(ToolService, tool)) for tool in tools)
+            )
+        for route in routes:
+            if route.unavailable and route.facts is None:
+                raise HarnessError(self.secrets.remove_from_message(str(route.unavailable)))
 
-    async def close_case(self, ctx: Context, caller: Caller, raised: BaseException | None, began: float) -> CaseResult:
-        await self._watch.close(caller)
-        status, message = await close_case(ctx, caller, raised)
-        place.branch.set(None)
-        if caller.recorded:
-            self._recorded_digests.append(caller.recorded.digest)
-        return self._add((caller.case_id, caller.repeat), status, message, caller.events, time.perf_counter() - began)
+    def open_case(self, case_id: str, repeat: int = 0) -> Case:
+        case = Case(self, case_id, repeat)
+        self.open_cases.add(case)
+        return case
+
+    def close_case(self, case: Case, raised: BaseException | None) -> CaseResult:
+        status, message = case.close(raised)
+        self.open_cases.discard(case)
+        if case.recorded:
+            self._recorded_digests.append(case.recorded.digest)
+        return self._add((case.id, case.repeat), status, message, case.events, time.perf_counter() - case.began)
 
     async def run_case(self, case_id: str, repeat: int, body: Callable[[Context], Awaitable[object]]) -> CaseResult:
-        began = time.perf_counter()
-        ctx, caller = self.open_case(case_id, repeat)
+        case = self.open_case(case_id, repeat)
+        case.trunk.task = asyncio.current_task()
         raised = None
-        try:
-            await body(ctx)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            raised = error
+        with standing_at(case.root):
+            try:
+                await body(Context(case))
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                raised = error
         try:
             # Not read from `raised`: a case may have swallowed its cancellation, or raised one of its own.
             if self.stopping:
                 raise asyncio.CancelledError
-            return await self.close_case(ctx, caller, raised, began)
+            await case.settle()
         except asyncio.CancelledError:
-            for sibling in caller.tasks:
+            for sibling in case.tasks:
                 sibling.cancel()
-            await asyncio.gather(*caller.tasks, return_exceptions=True)
+            await asyncio.gather(*case.tasks, return_exceptions=True)
             raise
+        return self.close_case(case, raised)
+
+    def abort(self, message: str) -> HarnessError:
+        """Ends the run in an error that belongs to no open case. Returns it for raising."""
+        error = HarnessError(message)
+        if not self.stopping:
+            self.failure = error
+            self.on_failure()
+        return error
 
     def report_unasked(self, keys: Iterable[CaseKey]) -> None:
         """Takes the recorded cases that are not the suite's own. Shared work that a case asked for is passed over."""
         is_whole = not (self.plan.recipe.only or self.plan.recipe.shard or self.result.counts["diverged"])
         for key in keys:
-            if key[0].startswith(SHARED) and (key[0] in self._shared or not is_whole):
+            if key[0].startswith(SHARED) and (key[0] in self.shared or not is_whole):
                 continue
-            self.result.total += not key[0].startswith(SHARED)
+            if not key[0].startswith(SHARED):
+                self.result.total += 1
             self._add(key, "diverged", "The cassette holds this case, but the suite no longer asks for it.", [], 0)
 
     def finish(self) -> RunResult:
+        if self.failure:
+            raise self.failure
         result = self.result
-        self.board.journal.flush()
-        self.board.journal.check()
+        self.routes.note_the_rest()
+        self.journal.flush()
+        self.journal.check()
         result.status = worst(self._statuses)
         result.digest = run_digest(self._digests)
         if self.plan.policy.replay:
             result.recorded_digest = run_digest(self._recorded_digests)
-        if self.board.fell_back:
-            result.mode = "fallback"
         if self._writer:
-            services = dict(sorted(self.board.services.items()))
+            services = dict(sorted(self.routes.facts.items()))
             header = Header(recipe=self._info.recipe, origin=self._info.origin, services=services)
             keep_recording(self.plan, self._writer, header, result)
         return result
+
+    def _start(self) -> None:
+        plan, resources = self.plan, self.resources
+        if not plan.policy.replay:
+            self._writer = resources.enter_context(CassetteWriter(plan.cassette_path))
+        self.journal = Journal(plan.store, self.result.run_id, secrets=self.secrets)
+        self.routes = Routes(plan, self.journal)
+        resources.callback(self._close_log)
+        self._declare_endpoints()
+        self._info = self.journal.append(RunStarted(data=self._describe())).data
+        self.journal.flush()
+        if plan.policy.replay:
+            guard.install()
+            THREADS.hold(self)
+        if plan.mode != "replay":
+            resources.callback(lambda: block_on(hand_over(self.registry.close)))
+            block_on(hand_over(self._start_syncing))
+
+    def _declare_endpoints(self) -> None:
+        try:
+            for endpoint in self.plan.suite.endpoints:
+                self.registry.service(ModelEndpoint, endpoint)
+        except Refused as refusal:
+            raise HarnessError(str(refusal)) from None
+        if self.plan.mode != "replay":
+            # Read now, so that a key in it is known before any event could hold it. It need not be set, or used.
+            with contextlib.suppress(Refused):
+                self.registry.address(self.registry.endpoint(DEFAULT))
+
+    async def _start_syncing(self) -> None:
+        async def keep_synced() -> None:
+            while True:
+                await asyncio.sleep(_SYNC_SECONDS)
+                self.journal.flush()
+                await asyncio.to_thread(self.journal.sync)
+
+        with standing_at(None):
+            self.registry.start(keep_synced())
 
     def _add(self, key: CaseKey, status: Status, message: str | None, events: list[Any], seconds: float) -> CaseResult:
         digest = case_digest(*key, status, events)
@@ -167,8 +221,8 @@ class Run:
             outcome_hash=digest,
             duration_ms=round(seconds * 1000, 1),
         )
-        case = CaseResult(self.board.emit(finished), events)
-        self.board.journal.check()
+        case = CaseResult(self.journal.append(finished), events)
+        self.journal.check()
         self._digests.append(digest)
         self._statuses.add(status)
         if self._writer:
@@ -203,22 +257,10 @@ class Run:
             policy=plan.policy,
         )
 
-    async def _prove_tools(self) -> None:
-        policy = self.plan.policy
-        tools = [tool for tool in self.plan.suite.tools if not policy.replay or tool.name in policy.live]
-        try:
-            with explained(f"Cannot check the tools of suite {self.plan.suite.name!r}"):
-                routes = await asyncio.gather(*map(self.board.route, tools))
-            for route in routes:
-                if route.unavailable and route.facts is None:
-                    raise HarnessError(self.board.world.secrets.remove_from_message(str(route.unavailable)))
-        except HarnessError:
-            self.result.status = "error"
-            raise
-
-    def _close_log(self, journal: Journal) -> None:
-        result = self.result
-        result.answered_by = who_answered(self.board.services)
+    def _close_log(self) -> None:
+        result, journal = self.result, self.journal
+        self.routes.note_the_rest()
+        result.answered_by = who_answered(self.routes.facts)
         journal.append(RunFinished(status=result.status, outcome_hash=result.digest, kind=result.mode))
         journal.close()
         result.logged = self.plan.fold
@@ -228,13 +270,6 @@ class Run:
         except LogError as error:
             result.logged = False
             result.notes.append(f"This run waits in the journal, and the next command will log it. {error}")
-
-
-async def _keep_synced(journal: Journal) -> None:
-    while True:
-        await asyncio.sleep(_SYNC_SECONDS)
-        journal.flush()
-        await asyncio.to_thread(journal.sync)
 
 
 def _secrets(plan: Plan) -> Secrets:

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from harness.encoding import text_hash
 from harness.errors import InputError
 from harness.events import SHARED, Recipe
-from harness.suite import Case, Suite
-from harness.user_code import explained
+from harness.project import explained
+from harness.suite import CaseData, Suite
 
 _KEPT_IN_MEMORY = 10_000
 """More cases than this are read a second time instead."""
@@ -23,7 +23,7 @@ class Selection:
         self._recipe = recipe
         self._settings = settings
         self._only = set(recipe.only)
-        self._kept: list[tuple[str, Case]] = []
+        self._kept: list[tuple[str, CaseData]] = []
         self.ids: set[str] = set()
         """Of every case in the suite, taken or not."""
         self.count = 0
@@ -46,7 +46,7 @@ class Selection:
         if self.count > _KEPT_IN_MEMORY:
             self._kept = []
 
-    def __iter__(self) -> Iterator[tuple[str, Case]]:
+    def __iter__(self) -> Iterator[tuple[str, CaseData]]:
         if self.count <= _KEPT_IN_MEMORY:
             return iter(self._kept)
         return (item for item in self._read() if self.takes(item[0]))
@@ -58,7 +58,7 @@ class Selection:
         shard = self._recipe.shard
         return (not self._only or case_id in self._only) and (not shard or shard_of(case_id, shard[1]) == shard[0])
 
-    def _read(self) -> Iterator[tuple[str, Case]]:
+    def _read(self) -> Iterator[tuple[str, CaseData]]:
         with explained(f"Cannot read the cases of suite {self._suite.name!r}"):
             yield from self._suite.read_cases(self._settings)
 

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from harness.context import Context
-from harness.effects.caller import Caller
 from harness.errors import Blocked, Diverged, Refused, Rejected
 from harness.events import SHARED
+from harness.run.case import Case
 from harness.run.result import CaseResult
 
 Body = Callable[[Context], Awaitable[Any]]
@@ -25,12 +25,12 @@ class SharedWork:
     def __contains__(self, case_id: str) -> bool:
         return case_id in self._tasks
 
-    async def get(self, caller: Caller, name: str, build: Body) -> Any:
+    async def get(self, asker: Case, name: str, build: Body) -> Any:
         case_id = SHARED + name
-        if caller.case_id.startswith(SHARED):
-            if self._leads_to(case_id, caller.case_id):
+        if asker.id.startswith(SHARED):
+            if self._leads_to(case_id, asker.id):
                 raise RuntimeError(f"the shared work {name!r} awaits itself")
-            self._awaits.setdefault(caller.case_id, set()).add(case_id)
+            self._awaits.setdefault(asker.id, set()).add(case_id)
         if case_id not in self._tasks:
             self._tasks[case_id] = asyncio.create_task(self._build(case_id, build), context=contextvars.Context())
         case, value = await asyncio.shield(self._tasks[case_id])
@@ -40,8 +40,8 @@ class SharedWork:
         reason = f"In the shared work {name!r}: {case.reason()}"
         if status == "failed":
             raise Rejected(reason)
-        caller.stops.append(_STOPS[status](reason))
-        raise caller.stops[-1]
+        asker.stops.append(_STOPS[status](reason))
+        raise asker.stops[-1]
 
     async def cancel(self) -> None:
         for task in self._tasks.values():

@@ -53,7 +53,12 @@ class Shape:
                     self.items.add(member)
         elif origin in (dict, abc.Mapping):
             self.values = (self.values or Shape()).add(args[1] if args else Any)
-        elif isinstance(origin, type) and issubclass(origin, Enum):
+        else:
+            self._add_plain(origin)
+        return self
+
+    def _add_plain(self, origin: Any) -> None:
+        if isinstance(origin, type) and issubclass(origin, Enum):
             self.choices += [member.value for member in origin]
         elif isinstance(origin, type) and issubclass(origin, BaseModel):
             self.models.append(origin)
@@ -64,7 +69,6 @@ class Shape:
         else:
             self.scalars.add(Any)
             self.optional = True
-        return self
 
 
 class Layout(NamedTuple):

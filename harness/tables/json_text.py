@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
-from harness.tables.source import MAX_DEPTH, TOO_DEEP, Source
+from harness.encoding import MAX_NESTING, TooDeep, check_nesting
+from harness.tables.source import TOO_DEEP, Source
 from harness.tables.tree import Keys, Tree
 from harness.tables.values import Spelled, plain, shown
 
@@ -33,7 +34,7 @@ class Decoder:
             value, end = self._decode(text, start)
         except RecursionError:
             raise ValueError(TOO_DEEP) from None
-        if end - start > 2 * MAX_DEPTH and text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH:
+        if end - start > 2 * MAX_NESTING and text.count("[", start, end) + text.count("{", start, end) > MAX_NESTING:
             _check_depth(value)
         if "\\" in text and _SURROGATE.search(text, start, end):
             try:
@@ -62,13 +63,10 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _check_depth(value: Any) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        nested = [item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)]
-        if not nested:
-            return
-        level = [item for items in nested for item in items]
-    raise ValueError(TOO_DEEP)
+    try:
+        check_nesting(value)
+    except TooDeep:
+        raise ValueError(TOO_DEEP) from None
 
 
 def _syntax(error: json.JSONDecodeError) -> str:

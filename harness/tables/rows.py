@@ -62,23 +62,7 @@ def named_rows(source: Source, names: Names) -> Iterator[tuple[dict[str, Any], s
     """Rows and their places, with values that still know their spelling."""
     key, prefix = names.key, source.prefix
     first_lines: dict[str, int] = {}
-    typed: list[str] = []
-    respelled: list[str] | None = None
-    for data, line in _parse(source, names):
-        if type(data) is not dict:
-            if data is None:
-                continue
-            raise source.error(line, f"expected a row of named fields, but found {shown(data)}.")
-        if list(data) != typed:  # Most rows are shaped like the one before.
-            typed = list(data)
-            try:
-                respelled = names.respell(typed)
-            except ValueError as error:
-                raise source.error(line, str(error)) from error
-            if respelled == typed:
-                respelled = None
-        if respelled:
-            data = dict(zip(respelled, data.values(), strict=True))
+    for data, line in _respelled(source, names):
         if key is not None:
             value = data.get(key)
             row_id = value.strip() if type(value) is str else _id_text(value)
@@ -93,6 +77,23 @@ def named_rows(source: Source, names: Names) -> Iterator[tuple[dict[str, Any], s
             if row_id is not value:
                 data = {**data, key: row_id}
         yield data, f"{prefix}{line}"
+
+
+def _respelled(source: Source, names: Names) -> Iterator[tuple[dict[str, Any], int]]:
+    typed: list[str] = []
+    respelled: list[str] = []
+    for data, line in _parse(source, names):
+        if data is None:
+            continue
+        if type(data) is not dict:
+            raise source.error(line, f"expected a row of named fields, but found {shown(data)}.")
+        if list(data) != typed:  # Most rows are shaped like the one before.
+            typed = list(data)
+            try:
+                respelled = names.respell(typed)
+            except ValueError as error:
+                raise source.error(line, str(error)) from error
+        yield data if respelled == typed else dict(zip(respelled, data.values(), strict=True)), line
 
 
 def _id_text(value: Any) -> str:

@@ -1,22 +1,28 @@
 """The file being read: its text, its limits, and how messages point into it."""
 
+import gzip
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+from harness.encoding import TooDeep
 from harness.errors import InputError
 
 MAX_LINE_CHARACTERS = 16_000_000
 MAX_WHOLE_FILE_CHARACTERS = 128_000_000
-MAX_DEPTH = 100
-TOO_DEEP = f"values nest more than {MAX_DEPTH} levels deep."
+TOO_DEEP = f"values are {TooDeep()}."
 
 
 def read_text(path: Path, limit: int = MAX_WHOLE_FILE_CHARACTERS) -> str:
     """A whole UTF-8 file, with any line endings as newlines, or an InputError that names the file and the cause."""
     return Source(path).text(limit, advice="")
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
 
 
 class Source:
@@ -53,8 +59,10 @@ class Source:
     def open(self) -> Iterator[TextIO]:
         # Universal newlines apply inside cells too, so a Windows checkout sends the same prompts as a Linux one.
         try:
-            with self.path.open(encoding="utf-8-sig") as file:
+            with self._opened(encoding="utf-8-sig") as file:
                 yield file
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise self.error(None, f"the gzip file is damaged: {error}.") from error
         except UnicodeDecodeError as error:
             raise self.error(
                 self._undecodable_line(), 'the text is not UTF-8. Save the file as UTF-8 (in Excel, "CSV UTF-8").'
@@ -62,7 +70,12 @@ class Source:
         except OSError as error:
             raise InputError(f"{self.path}: cannot read the file: {error.strerror}.") from error
 
+    def _opened(self, encoding: str, errors: str = "strict") -> TextIO:
+        if is_gzipped(self.path):
+            return gzip.open(self.path, "rt", encoding=encoding, errors=errors)
+        return self.path.open(encoding=encoding, errors=errors)
+
     def _undecodable_line(self) -> int | None:
-        with self.path.open(encoding="utf-8", errors="replace") as file:
+        with self._opened(encoding="utf-8", errors="replace") as file:
             lines = iter(partial(file.readline, MAX_LINE_CHARACTERS), "")
             return next((number for number, line in enumerate(lines, 1) if "\ufffd" in line), None)

@@ -5,8 +5,8 @@ from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
 
+from harness.encoding import Invalid, field_path, problems_in
 from harness.errors import InputError
 from harness.tables.conversion import Unconvertible, convert_fields
 from harness.tables.tree import Keys
@@ -24,10 +24,10 @@ def validate(model: type[M], data: dict[str, Any], place: str | Callable[..., st
     except Unconvertible as error:
         problems = [(error.keys, error.cause)]
     except ValidationError as error:
-        problems = [(detail["loc"], _cause(model, detail)) for detail in error.errors()]
+        problems = [(problem.keys, _cause(model, problem)) for problem in problems_in(error)]
     lines = []
     for keys, cause in problems[:_PROBLEMS_SHOWN]:
-        field = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
+        field = field_path(keys)
         parts = place if isinstance(place, str) else place(*keys), field if field.isprintable() else shown(field), cause
         lines.append(": ".join(filter(None, parts)))
     if len(problems) > _PROBLEMS_SHOWN:
@@ -35,14 +35,14 @@ def validate(model: type[M], data: dict[str, Any], place: str | Callable[..., st
     raise InputError("\n".join(lines))
 
 
-def _cause(model: type[BaseModel], detail: ErrorDetails) -> str:
-    match detail["type"]:
+def _cause(model: type[BaseModel], problem: Invalid) -> str:
+    match problem.type:
         case "missing":
             return "a value is required."
         case "extra_forbidden":
-            close = get_close_matches(str(detail["loc"][0]), model.model_fields, 1) if len(detail["loc"]) == 1 else []
+            close = get_close_matches(str(problem.keys[0]), model.model_fields, 1) if len(problem.keys) == 1 else []
             return f"unknown field. Did you mean {close[0]!r}?" if close else "unknown field."
         case "value_error":
-            return detail["msg"].removeprefix("Value error, ")
+            return problem.cause
         case _:
-            return f"{detail['msg']} (found {shown(detail['input'])})."
+            return f"{problem.cause} (found {shown(problem.found)})."

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from harness.encoding import MAX_NESTING
 from harness.errors import InputError
-from harness.tables.source import MAX_DEPTH, TOO_DEEP, Source
+from harness.tables.source import TOO_DEEP, Source
 from harness.tables.tree import Keys, Tree
 from harness.tables.values import Spelled, as_typed, shown
 
@@ -77,7 +78,7 @@ class _Builder:
             self._size += len(event.value) // _CHARACTERS_A_VALUE
             is_bare = event.tag is None and not event.style
             value = _scalar(event.value) if is_bare or event.tag in _RESOLVED_TAGS else event.value
-        elif depth >= MAX_DEPTH:
+        elif depth >= MAX_NESTING:
             raise self._error(event, TOO_DEEP)
         else:
             value = self._sequence(keys) if kind is yaml.SequenceStartEvent else self._mapping(keys)
@@ -95,7 +96,7 @@ class _Builder:
         self._deepest = max(self._deepest, depth + height)
         if self._aliased > MAX_ALIASED_VALUES:
             raise self._error(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values.")
-        if self._deepest > MAX_DEPTH:
+        if self._deepest > MAX_NESTING:
             raise self._error(event, TOO_DEEP)
         return value
 

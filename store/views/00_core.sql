@@ -14,15 +14,26 @@ CREATE OR REPLACE VIEW cases AS
 SELECT run_id, case_id, repeat, status, message, outcome_hash AS digest, duration_ms, logged_at AS finished_at
 FROM events WHERE type = 'CaseFinished';
 
--- Each answered call, with its exact request and response.
+-- Each answered call, with its exact request and response, and what a model said.
 CREATE OR REPLACE VIEW calls AS
 SELECT
     run_id, case_id, repeat, step, position, kind, name AS service, target, occurrence, prompt, source,
     status_code, attempt AS attempts, duration_ms, prompt_tokens, completion_tokens,
-    request_hash, response_hash, outcome_hash, requests.text AS request, responses.text AS response, logged_at
+    request_hash, response_hash, outcome_hash, requests.text AS request, responses.text AS response, logged_at,
+    coalesce(events.model, answers.model) AS model, answers.text, reasoning, refusal, tool_calls, finish_reason,
+    cached_tokens, reasoning_tokens
 FROM events
+LEFT JOIN answers USING (response_hash)
 LEFT JOIN bodies AS requests ON requests.hash = request_hash
 LEFT JOIN bodies AS responses ON responses.hash = response_hash
+WHERE type = 'CallFinished';
+
+-- Each tool that a model asked to call, numbered from 1 within its answer. `arguments` is JSON text.
+CREATE OR REPLACE VIEW tool_calls AS
+SELECT
+    run_id, case_id, repeat, step, position, events.name AS service, coalesce(events.model, answers.model) AS model,
+    generate_subscripts(tool_calls, 1) AS number, unnest(tool_calls, recursive := true)
+FROM events JOIN answers USING (response_hash)
 WHERE type = 'CallFinished';
 
 -- Each call that ended with no answer.

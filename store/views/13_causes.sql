@@ -3,12 +3,12 @@ CREATE OR REPLACE MACRO diff_partings(a, b) AS TABLE
 WITH made AS (
     SELECT
         run_id, case_id, repeat, step, position, kind, name AS service, target, prompt,
-        request_hash, response_hash, outcome_hash,
+        request_hash, response_hash, outcome_hash, coalesce(identity_hash, request_hash) AS asked,
         row_number() OVER (PARTITION BY run_id, case_id, repeat ORDER BY position) AS place,
-        row_number() OVER (PARTITION BY run_id, case_id, repeat, step, request_hash, outcome_hash ORDER BY position) AS copy
+        row_number() OVER (PARTITION BY run_id, case_id, repeat, step, asked, outcome_hash ORDER BY position) AS copy
     FROM events WHERE run_id IN (SELECT unnest([a, b])) AND type IN ('CallFinished', 'CallFailed') AND a <> b
 ), unmatched AS (
-    FROM made QUALIFY count(*) OVER (PARTITION BY case_id, repeat, step, request_hash, outcome_hash, copy) = 1
+    FROM made QUALIFY count(*) OVER (PARTITION BY case_id, repeat, step, asked, outcome_hash, copy) = 1
 ), numbered AS (
     SELECT *, row_number() OVER (PARTITION BY run_id, case_id, repeat, step, kind, service ORDER BY place) AS nth
     FROM unmatched
@@ -18,7 +18,7 @@ SELECT
     CASE
         WHEN x.run_id IS NULL THEN 'added'
         WHEN y.run_id IS NULL THEN 'removed'
-        WHEN x.request_hash <> y.request_hash THEN 'request'
+        WHEN x.asked <> y.asked THEN 'request'
         WHEN x.outcome_hash IS NULL OR y.outcome_hash IS NULL THEN 'unanswered'
         ELSE 'answer'
     END AS parting,
@@ -27,6 +27,26 @@ SELECT
 FROM (FROM numbered WHERE run_id = a) AS x
 FULL JOIN (FROM numbered WHERE run_id = b) AS y USING (case_id, repeat, step, kind, service, nth)
 QUALIFY row_number() OVER (PARTITION BY case_id, repeat ORDER BY least(x.place, y.place), y.place, x.place) = 1;
+
+-- A model request's fields, each with a hash of its value. One name stands for the prompt in every protocol, and one for the schema.
+CREATE OR REPLACE MACRO request_fields(body) AS [
+    (
+        CASE
+            WHEN field[1] IN ('messages', 'input', 'instructions', 'system', 'contents', 'systemInstruction', 'system_instruction')
+                THEN 'messages'
+            WHEN field[1] IN (
+                'response_format', 'structured_outputs', 'grammar', 'json_schema', 'text', 'output_config', 'output_format',
+                'responseSchema', 'responseJsonSchema'
+            ) OR starts_with(field[1], 'guided_') THEN 'schema'
+            ELSE field[1]
+        END,
+        -- Without the ids and signatures that a server made, which differ in every recording.
+        hash(field[1], regexp_replace(field[2], '(call_id|tool_use_id|"id|ignature|encrypted_content)":"[^"]*"', '', 'g'))
+    )
+    FOR field IN list_zip(TRY(json_keys(body)), TRY(json_extract(body, '$.*')))
+        || list_zip(TRY(json_keys(body, '$.generationConfig')), TRY(json_extract(body, '$.generationConfig.*')))
+    IF field[1] NOT IN ('generationConfig', 'previous_response_id')
+];
 
 -- Why each compared case that differs does so. `cause` is the text to group by, and `category` its class.
 CREATE OR REPLACE MACRO diff_causes(a, b) AS TABLE
@@ -46,7 +66,7 @@ WITH partings AS (
         (SELECT min(case_id) FROM partings WHERE starts_with(case_id, 'shared:')) AS shared_work,
         (SELECT list(service) FROM partings WHERE starts_with(case_id, 'shared:') AND parting = 'answer') AS shared_drift
 ), asked AS (
-    SELECT hash, list_zip(TRY(json_keys(text)), [hash(part) FOR part IN TRY(json_extract(text, '$.*'))]) AS parts
+    SELECT hash, request_fields(text) AS parts
     FROM bodies_of((SELECT flatten(list([request_a, request_b])) FROM partings WHERE parting = 'request' AND kind = 'chat'))
 ), examined AS (
     SELECT partings.*, [
@@ -82,19 +102,15 @@ SELECT
         WHEN 'cases' THEN if(status_a IS NULL, 'case added', 'case removed')
         WHEN 'unanswered' THEN if('not_run' IN (status_a, status_b), 'case not run', 'no answer from ' || callee)
         WHEN 'request' THEN coalesce(nullif(array_to_string(list_sort(list_distinct([
-            CASE
-                WHEN field = 'messages' THEN wording
-                WHEN field IN ('response_format', 'structured_outputs', 'grammar', 'json_schema')
-                    OR starts_with(field, 'guided_') THEN 'schema'
-                ELSE field
-            END FOR field IN fields
+            if(field = 'messages', wording, field) FOR field IN fields
         ])), ', '), ''), 'request to ' || callee) || ' changed'
         WHEN 'calls' THEN concat('call to ', callee, ' ', parting, with_settings)
         WHEN 'shared' THEN shared_work || ' changed'
         WHEN 'drift' THEN if(list_contains(revised, service), 'new version of ', 'drift in ') || callee
         ELSE concat('suite logic changed', with_settings)
     END AS cause,
-    step, kind, service, prompt, position_a, position_b, target_a, target_b, request_a, request_b, response_a, response_b
+    step, kind, service, prompt, position_a, position_b, target_a, target_b, request_a, request_b, response_a, response_b,
+    parting
 FROM classed;
 
 -- The causes, with how many cases each changed and how many verdicts it broke and fixed.
@@ -108,7 +124,7 @@ SELECT
     coalesce(sum(broke), 0)::BIGINT AS regressed, coalesce(sum(mended), 0)::BIGINT AS fixed,
     first(
         {case_id: case_id, repeat: repeat, step: step, kind: kind, target_a: target_a, target_b: target_b,
-         request_a: request_a, request_b: request_b, response_a: response_a, response_b: response_b}
+         request_a: request_a, request_b: request_b, response_a: response_a, response_b: response_b, parting: parting}
         ORDER BY broke > 0 DESC, mended > 0 DESC, case_id, repeat
     ) AS example
 FROM diff_causes(a, b) LEFT JOIN tallies USING (case_id, repeat)

@@ -176,7 +176,7 @@ def test_two_cassettes_need_no_log_and_give_markdown_in_which_a_models_text_stay
     shown = project.harness("diff", "a.json", "b.json", "--format", "markdown", expect=1).stdout
     assert not (project.folder / "store").exists()
     assert shown.startswith("## Regression\n")
-    assert "````diff\n@@ choices[0].message.content\n- yes\n+ ```\n+ <b>|@me #1\\x1b[2J\n````" in shown
+    assert "````diff\n@@ reply\n- yes\n+ ```\n+ <b>|@me #1\\x1b[2J\n````" in shown
     assert r"| ✗ \`\`\`<br>\<b\>\|@&#8288;me #&#8288;1\\x1b\[2J |" in shown
 
 

@@ -3,7 +3,7 @@
 import re
 import runpy
 
-from harness.log import database
+from harness.storage import database
 from tests.support import ROOT
 
 SQL_PAGE = (ROOT / "docs" / "sql.md").read_text(encoding="utf-8")

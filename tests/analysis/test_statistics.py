@@ -9,8 +9,8 @@ from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
-from harness.log import database
-from harness.log.reading import Log
+from harness.storage import database
+from harness.storage.log import Log
 from tests.analysis.quiz import DOWN, INVALID
 
 

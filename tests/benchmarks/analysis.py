@@ -11,8 +11,8 @@ from pathlib import Path
 
 import duckdb
 
-from harness.log import database
-from harness.log.journal import journal_folder
+from harness.storage import database
+from harness.storage.journal import journal_folder
 from tests.benchmarks.measuring import measure, median, print_table, workload_server
 from tests.benchmarks.workload import write_cases
 from tests.support import HARNESS

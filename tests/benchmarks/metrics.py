@@ -17,7 +17,7 @@ from pathlib import Path
 import pytrec_eval
 
 import harness
-from harness.log.reading import Log
+from harness.storage.log import Log
 from harness.suites.paraphrase.hits import best_ranks
 from harness.suites.paraphrase.tables import METRICS
 from harness.suites.paraphrase.trec import read_run

@@ -8,9 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness.loading import load_suite
 from harness.run.execute import execute
 from harness.run.plan import plan_replay
+from harness.suite import load_suite
 from tests.benchmarks import workload
 from tests.benchmarks.measuring import measure, print_table, workload_server
 from tests.support import HARNESS

@@ -224,7 +224,7 @@ def test_an_outage_is_an_error_that_spares_every_cassette(project, server, recor
     session = run_pytest("--harness=record", expect=1)
     assert len(session.named("error")) == 6
     assert "6 cases: 0 passed, 0 failed, 0 error, 6 blocked, 0 diverged" in session.output
-    assert "harness/effects" not in session.output
+    assert "harness/run" not in session.output
     assert cassettes(project) == before
 
 

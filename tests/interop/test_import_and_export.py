@@ -28,31 +28,37 @@ def cassette(project, *responses, request=REQUEST, name="theirs.yaml"):
 
 
 def test_public_cassettes_of_every_layout_can_be_queried(project, shared_data):
-    files = sorted((shared_data / "cassettes").glob("*.yaml"))
+    files = sorted((shared_data / "cassettes").glob("*.yaml*"))
     project.harness("import", *files)
     calls = project.sql("""
-        SELECT case_id, kind, status_code, prompt_tokens, completion_tokens, coalesce(
-            response ->> '$.choices[0].message.tool_calls[0].function.name',
-            response ->> '$.choices[0].message.content',
-            response ->> '$.error.message') AS said
+        SELECT case_id, kind, status_code, prompt_tokens, coalesce(tool_calls[1].name, text, response) AS said
         FROM calls ORDER BY case_id, position
     """)
     expected = [
-        ("ddtrace_old_httpx_layout", 200, 57, "Arlington"),
-        ("llm_stream_tool_calls", 200, 57, "llm_version"),
-        ("llm_stream_tool_calls", 200, 107, "0.fixed-version"),
-        ("openllmetry_gzip", 200, 24, "5 + 5 = 10"),
-        ("otel_error_404", 404, None, "does not exist"),
-        ("otel_stream_usage", 200, 12, "This is a test."),
-        ("pydanticai_ollama_qwen3_schema", 200, 136, "Paris"),
-        ("pydanticai_stream_error", 200, None, "Token limit reached"),
+        ("ddtrace_old_httpx_layout", "chat", 200, 57, "Arlington"),
+        ("langchain_bedrock", "http", 200, None, "get_weather"),
+        ("langchain_bedrock", "http", 200, None, "sunny"),
+        ("llm_anthropic_tools", "chat", 200, 542, "pelican_name_generator"),
+        ("llm_anthropic_tools", "chat", 200, 678, "Sammy"),
+        ("llm_gemini_tools", "chat", 200, 32, "pelican_name_generator"),
+        ("llm_gemini_tools", "chat", 200, 105, "pelican_name_generator"),
+        ("llm_gemini_tools", "chat", 200, 137, "Sammy"),
+        ("llm_responses_tools", "chat", 200, 58, "multiply"),
+        ("llm_responses_tools", "chat", 200, 94, "2,869,461"),
+        ("llm_stream_tool_calls", "chat", 200, 57, "llm_version"),
+        ("llm_stream_tool_calls", "chat", 200, 107, "0.fixed-version"),
+        ("openllmetry_gzip", "chat", 200, 24, "5 + 5 = 10"),
+        ("otel_error_404", "chat", 404, None, "does not exist"),
+        ("otel_stream_usage", "chat", 200, 12, "This is a test."),
+        ("pydanticai_citations", "chat", 200, 2317, "https://github.com/pydantic/pydantic-ai"),
+        ("pydanticai_mistral_parts", "chat", 200, 10, "safe crossing."),
+        ("pydanticai_ollama_qwen3_schema", "chat", 200, 136, "Paris"),
+        ("pydanticai_stream_error", "chat", 200, None, "Token limit reached"),
     ]
-    for call, (*fields, said) in zip(calls, expected, strict=True):
-        assert [call["case_id"], call["status_code"], call["prompt_tokens"]] == fields
-        assert call["kind"] == "chat" and said in call["said"]
-        project.harness(
-            "show", project.value(f"SELECT max(run_id) FROM cases WHERE case_id = '{fields[0]}'"), fields[0]
-        )
+    assert [tuple(call.values())[:-1] for call in calls] == [each[:-1] for each in expected]
+    for call, (case, *_, said) in zip(calls, expected, strict=True):
+        run = project.value(f"SELECT max(run_id) FROM cases WHERE case_id = '{case}'")
+        assert said in call["said"] and said in project.harness("show", run, case).stdout
     assert not any(secret in everything_stored(project) for secret in ("test_openai", "test_set_cookie", "datadog-4"))
     again = project.harness("import", *files, "--format", "json").json
     assert {row["result"] for row in again} == {"already in the log"}
@@ -99,7 +105,7 @@ def test_what_stock_vcrpy_records_is_imported_without_its_secrets(project, serve
         ("interactions:\n- !!python/object/apply:os.mkdir [ran]\n", "theirs.yaml, line 2: not YAML that can be read"),
         ("interactions: [\n", "theirs.yaml, line 2"),
         ("name: not a cassette\n", "theirs.yaml is not a vcrpy cassette"),
-        ("".join(f"{' ' * n}- \n" for n in range(200)), "nest more than 100"),
+        ("".join(f"{' ' * n}- \n" for n in range(200)), "nested more than 100"),
         ("a: &a [*a]\n", "names no finished anchor"),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "aliases expand"),
     ],

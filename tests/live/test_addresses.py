@@ -4,9 +4,8 @@ import httpx
 import pytest
 
 from harness import HarnessError, Refused
-from harness.live.address import locate
-from harness.live.settings import EndpointSettings, LiveSettings, load_settings
-from harness.live.transport import proxy_for
+from harness.services.http import proxy_for
+from harness.services.settings import EndpointSettings, LiveSettings, load_settings, locate
 
 POD = "https://abc123-8000.proxy.runpod.net"
 SERVERLESS = "https://api.runpod.ai/v2/ep-1"
@@ -31,11 +30,12 @@ def address(url, name="default", own=None):
     ],
 )
 def test_a_url_works_as_people_paste_it(api, spellings):
-    assert {address(url).api_url("/models") for url in spellings} == {f"{api}/models"}
+    assert {address(url).api_root for url in spellings} == {api}
 
 
-def test_a_query_stays_after_the_route():
-    assert address("https://a.example/v1/?version=2").api_url("/models") == "https://a.example/v1/models?version=2"
+def test_a_query_stays_after_the_route(server, outcome):
+    outcome(lambda ctx: ctx.chat("?"), base_url=f"{server.url}/?version=2")
+    assert server.asked[0].path == "/v1/chat/completions?version=2"
 
 
 @pytest.mark.parametrize("url", ["abc123", "pod:", "ftp://a.example", "http://", "http://a:99999", "http://a b/v1"])
@@ -63,22 +63,22 @@ def test_what_is_no_address_is_refused_with_the_forms_that_are(url):
 def test_a_providers_key_goes_only_to_that_provider(monkeypatch, url, key):
     monkeypatch.setenv("RUNPOD_API_KEY", "runpod")
     monkeypatch.setenv("OPENAI_API_KEY", "openai")
-    assert address(url).headers() == ({"authorization": f"Bearer {key}"} if key else {})
+    assert address(url).headers == ({"authorization": f"Bearer {key}"} if key else {})
 
 
 def test_the_default_key_serves_a_named_endpoint_only_on_the_same_server(monkeypatch):
     monkeypatch.setenv("HARNESS_API_KEY", "usual\n")
-    assert address(POD, "judge").headers() == address(POD, "judge", f"{POD}/v1").headers()
-    assert address(POD, "judge").headers() == {"authorization": "Bearer usual"}
-    assert address(POD, "judge", "https://api.openai.com").headers() == {}
+    assert address(POD, "judge").headers == address(POD, "judge", f"{POD}/v1").headers
+    assert address(POD, "judge").headers == {"authorization": "Bearer usual"}
+    assert address(POD, "judge", "https://api.openai.com").headers == {}
     monkeypatch.setenv("HARNESS_JUDGE_API_KEY", "own")
-    assert address(POD, "judge", "https://api.openai.com").headers() == {"authorization": "Bearer own"}
+    assert address(POD, "judge", "https://api.openai.com").headers == {"authorization": "Bearer own"}
 
 
 def test_a_badly_copied_key_is_refused_and_not_shown(monkeypatch):
     monkeypatch.setenv("HARNESS_API_KEY", "abc\u200bdef")
     with pytest.raises(Refused, match=r"^HARNESS_API_KEY holds a character that no key has. Copy the key again.$"):
-        address(POD).headers()
+        address(POD)
 
 
 def test_proxies_come_from_the_environment(monkeypatch):

@@ -10,9 +10,9 @@ import sys
 from collections import Counter
 
 import harness
-from harness.cassette.reader import Cassette
-from harness.log.reading import Log
-from harness.paths import DEFAULT_STORE
+from harness.project import DEFAULT_STORE
+from harness.storage.cassette import Cassette
+from harness.storage.log import Log
 from tests.live.victim import FILES
 from tests.support import ROOT
 

@@ -40,7 +40,11 @@ def test_a_streamed_reply_equals_a_whole_one(model, outcome):
         return ctx.chat("Count to ten.", max_tokens=5, temperature=0, check=False, cache_prompt=False)
 
     streamed, whole = outcome(ask, stream=True), outcome(ask, stream=False)
-    assert streamed.raw == whole.raw
+    assert streamed.raw.keys() == whole.raw.keys()
+    assert [name for name in whole.raw if streamed.raw[name] != whole.raw[name] and name != "created"] == [
+        "id",
+        "timings",
+    ]
     assert (streamed.finish_reason, streamed.raw["usage"]["completion_tokens"]) == ("length", 5)
 
 

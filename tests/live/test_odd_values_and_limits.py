@@ -7,7 +7,7 @@ import pytest
 
 import harness
 from harness import Refused
-from harness.limits import MAX_NESTING, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, MAX_TOOL_OUTPUT_BYTES
+from harness.encoding import MAX_NESTING, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, MAX_TOOL_OUTPUT_BYTES
 from harness.scripted import Raw
 from tests.live.imitations import delta, sse
 

@@ -11,8 +11,9 @@ from email.utils import format_datetime
 import pytest
 
 from harness import Blocked, Refused
-from harness.live.failures import Received, model_server_failure
 from harness.scripted import Raw, ScriptedServer
+from harness.services.http import model_server_failure
+from harness.services.service import Response
 from tests.live.imitations import delta, error, in_turn, sse
 
 CUT = sse(delta(content="Half"))
@@ -69,17 +70,32 @@ def test_silence_is_retried_and_then_blocks(server, outcome, stall):
     [
         error(401, "Bad key."),
         error(404, "The model does not exist."),
-        Raw(422, {"detail": "bad field"}),
         error(429, "No credit.", "insufficient_quota"),
-        Raw(200, {"error": {"type": "worker_error", "message": "engine returned HTTP 400: too long"}}),
+        Raw(200, {"error": {"type": "worker_error", "message": "engine returned HTTP 401: no key"}}),
     ],
 )
-def test_a_bad_key_or_request_is_not_retried_and_stops_the_run(project, server, echo, refusal):
+def test_a_bad_key_or_model_is_not_retried_and_stops_the_run(project, server, echo, refusal):
     many_cases(project, 200)
     server.script = lambda _: refusal
     summary = project.run("record", "echo.py", "--concurrency", 4, expect=2)
     assert len(server.asked) == summary["error"] <= 4
     assert (summary["failed"], summary["error"] + summary["blocked"]) == (0, 200)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(400, "The maximum context length is 8192."),
+        error(500, "The maximum context length is 8192.", "exceed_context_size_error"),
+        Raw(422, {"detail": "bad field"}),
+        Raw(200, {"error": {"type": "worker_error", "message": "engine returned HTTP 400: too long"}}),
+    ],
+)
+def test_a_refusal_of_one_request_ends_that_case_alone(project, server, echo, refusal):
+    healthy = server.script
+    server.script = lambda asked: refusal if asked.prompt == "say word 0" else healthy(asked)
+    summary = project.run("record", "echo.py", "--concurrency", 1, expect=2)
+    assert (summary["error"], summary["passed"], len(server.asked)) == (1, 11, 12)
 
 
 def test_a_401_says_whether_the_key_is_wrong_or_missing(server, outcome, monkeypatch):
@@ -158,7 +174,7 @@ def test_retry_after_is_obeyed(server, outcome):
 def test_retry_after_is_read_in_each_of_its_forms():
     def seconds(**headers):
         spelt = {name.replace("_", "-"): value for name, value in headers.items()}
-        return model_server_failure(Received(429, spelt, b""), "").retry_after
+        return model_server_failure(Response(429, "", spelt), "").retry_after
 
     in_an_hour = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
     assert 3500 < seconds(retry_after=in_an_hour) <= 3600

@@ -9,8 +9,8 @@ import duckdb
 import pytest
 
 import harness
-from harness.redaction import MASK, Secrets
 from harness.scripted import Raw
+from harness.services.secrets import MASK, Secrets
 from tests.live.imitations import delta, error, sse
 
 CORE = "Zx81canary77Qp"
@@ -32,7 +32,7 @@ EVERY_PATH = """
         told += [failed.message]
     ctx.artifact("told.json", told)
     ctx.artifact("key.txt", key, by=key)
-    ctx.score("length", len(str(told)), by=key)
+    ctx.score("length", len(told), by=key)
     with ctx.step("verdicts"):
         ctx.verdict("key", expected="none", actual=key, message=key, by=key)
 """
@@ -151,12 +151,12 @@ def test_a_key_in_a_suite_that_does_not_load_is_masked(project, monkeypatch):
     assert f"'{MASK}'" in project.harness("record", "broken.py", expect=2).stderr
 
 
-def test_a_tool_gets_only_the_secrets_that_it_is_given_and_cannot_print_those(project, outcome, monkeypatch):
+def test_a_tool_gets_only_the_secrets_that_it_is_given_and_those_are_not_stored(project, outcome, monkeypatch):
     for name in ("HARNESS_API_KEY", "HF_TOKEN", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, f"{name.lower()}-0123456789")
     monkeypatch.setenv("CURL_OPTIONS", f"--header {os.environ['HF_TOKEN']}")
     printed = outcome(lambda ctx: ctx.exec(harness.Tool("env", env={"SEARCH_TOKEN": KEY}))).stdout
-    assert f"SEARCH_TOKEN={MASK}" in printed
+    assert f"SEARCH_TOKEN={KEY}" in printed
     assert not any(name in printed for name in ("HARNESS_API_KEY", "HF_TOKEN", "AWS_SECRET", "CURL_OPTIONS"))
     assert_no_canary(everything_written(project))
 

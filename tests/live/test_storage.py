@@ -9,12 +9,12 @@ import sys
 import pytest
 
 import harness
-from harness.loading import load_suite
-from harness.log import reading
-from harness.log.fold import segments
-from harness.paths import DEFAULT_STORE
+from harness.project import DEFAULT_STORE
 from harness.run.execute import execute
 from harness.run.plan import plan_record
+from harness.storage import log as reading
+from harness.storage.fold import segments
+from harness.suite import load_suite
 from tests.support import HARNESS
 
 CASSETTE = "cassettes/echo.json"
@@ -166,14 +166,14 @@ def test_a_damaged_line_costs_only_itself(project, caplog, spoil):
 
 def test_a_journal_of_a_newer_format_is_left_for_a_newer_release(project):
     _, journal = unfolded_run()
-    journal.write_bytes(journal.read_bytes().replace(b'"format":1,', b'"format":99,'))
+    journal.write_bytes(journal.read_bytes().replace(b'"format":2,', b'"format":99,'))
     assert f"The journal {journal} has format 99" in project.harness("runs", expect=2).stderr
     assert journal.exists()
 
 
 def test_many_journals_fold_together_and_folding_twice_is_harmless(project, monkeypatch):
-    monkeypatch.setattr("harness.log.journal.SEGMENT_BYTES", 3000)
-    monkeypatch.setattr("harness.log.fold.SEGMENT_BYTES", 20_000)
+    monkeypatch.setattr("harness.storage.journal.SEGMENT_BYTES", 3000)
+    monkeypatch.setattr("harness.storage.fold.SEGMENT_BYTES", 20_000)
     for _ in range(4):
         folder = unfolded_run()[1].parent
     assert len(segments(DEFAULT_STORE)) > 12

@@ -13,8 +13,8 @@ import pytest
 import trustme
 
 from harness import Refused
-from harness.live import transport
 from harness.scripted import Raw, ScriptedServer
+from harness.services import http as transport
 
 KEY = "canary-0123456789"
 

@@ -13,7 +13,14 @@ import threading
 from collections import Counter
 from pathlib import Path
 
-FILES = ("effects/caller.py", "log/journal.py", "log/fold.py", "log/database.py", "cassette/writer.py", "run/run.py")
+FILES = (
+    "run/case.py",
+    "storage/journal.py",
+    "storage/fold.py",
+    "storage/database.py",
+    "storage/writer.py",
+    "run/run.py",
+)
 
 
 def main():

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from harness.cli.demo import DEMOS
-from harness.report.source import Limits
+from harness.results.html.source import Limits
 from tests.report.browser import case_ids, open_case, row, search, table, texts, wait_for_case
 from tests.report.story import MARKUP
 from tests.support import ROOT

@@ -5,12 +5,12 @@ from collections import defaultdict
 
 import pytest
 
-from harness.render.transcript import entry
+from harness.results.transcript import entry
 
 
-def passages(request, response):
+def passages(request, response, **answer):
     call = {"type": "CallFinished", "kind": "chat", "name": "default", "status_code": 200}
-    return entry(defaultdict(lambda: None, call, request=request, response=response)).passages
+    return entry(defaultdict(lambda: None, call, request=request, response=response, **answer)).passages
 
 
 @pytest.mark.parametrize("body", ["<html>", "[1]", '{"messages": [1], "choices": [1]}', '{"choices": [{"text": "a"}]}'])
@@ -20,6 +20,5 @@ def test_a_body_of_another_shape_is_shown_as_it_is(body):
 
 def test_a_script_inside_json_is_shown_as_lines_and_a_cut_reply_says_so():
     request = {"messages": [{"role": "user", "content": "Write"}]}
-    choice = {"message": {"content": json.dumps({"code": "a\nb"})}, "finish_reason": "length"}
-    shown = passages(json.dumps(request), json.dumps({"choices": [choice]}))
+    shown = passages(json.dumps(request), "{}", text=json.dumps({"code": "a\nb"}), finish_reason="length")
     assert shown == [("user", "Write"), ("reply.code", "a\nb"), ("ended by", "length")]

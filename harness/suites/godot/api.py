@@ -36,7 +36,7 @@ class ApiCheck:
         """What keeps two quotations from being a change from Godot 3 to Godot 4. `own` are the scripts' own names."""
         sides = ((before, 3), (after, 4))
         foreign = [list(_foreign_names(text, *self._sides(version), own)) for text, version in sides]
-        problems = ["The record is reversed: it goes from Godot 4 to Godot 3."] * all(foreign)
+        problems = ["The record is reversed: it goes from Godot 4 to Godot 3."] if all(foreign) else []
         for (text, version), names in zip(sides, foreign, strict=True):
             here, there = self._sides(version)
             problems += [

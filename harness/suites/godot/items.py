@@ -108,7 +108,7 @@ def _own_records(row: _Row, folder: Path, positive_ids: dict[tuple[str, str], st
                 positive_ids[key] = f"{place}, for the item {row.id}"
             counts[table.name] += 1
             versions = (3,) if table.is_migration else versions_named(record.get("doc_version"))
-            suffix = f"-{counts[table.name]}" * (counts[table.name] > 1)
+            suffix = f"-{counts[table.name]}" if counts[table.name] > 1 else ""
             yield Slot(table, polarity, versions, suffix), record
         if not counts:
             raise InputError(f"{folder / name} has no records.")

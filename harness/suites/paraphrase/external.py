@@ -22,5 +22,7 @@ class External:
         try:
             return Ranking(read_hits(await self._backend.ask(ctx, {"query": query.query, "k": self._k})))
         except BackendError as error:
-            advice = f"\nThe query went to its stdin. To pass it as an argument: '{_EXAMPLE}'" * self._reads_stdin
+            advice = (
+                f"\nThe query went to its stdin. To pass it as an argument: '{_EXAMPLE}'" if self._reads_stdin else ""
+            )
             raise InputError(f"The search failed: {error}{advice}") from None

@@ -48,4 +48,4 @@ def _where(query: Query, ranks: dict[str, int]) -> str:
         f"{doc_id} at rank {ranks[doc_id]}" if doc_id in ranks else f"{doc_id} not returned"
         for doc_id in query.expected_doc_ids
     ]
-    return "; ".join(places[:5]) + f"; and {len(places) - 5} more" * (len(places) > 5)
+    return "; ".join([*places[:5], f"and {len(places) - 5} more"] if len(places) > 5 else places)

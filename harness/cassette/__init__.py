@@ -1,1 +1,0 @@
-"""Cassettes: a run's portable form, as vcrpy's JSON with one interaction a line."""

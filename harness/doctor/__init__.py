@@ -1,1 +1,0 @@
-"""Checks a set-up before a run is paid for, and says how to fix what is wrong."""

@@ -1,0 +1,95 @@
+"""Fails a replay whose code opens a real connection, and says where."""
+
+import functools
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from harness.errors import Diverged
+from harness.integrations.place import current, origin
+from harness.project import is_users_file, relative
+
+_WATCHED = frozenset({"socket.connect", "socket.sendto", "socket.getaddrinfo", "http.client.send"})
+
+
+@functools.cache
+def install() -> None:
+    """An audit hook cannot be removed, so there is one for the process, and it acts only inside a case."""
+    sys.addaudithook(_audit)
+
+
+def asking_line() -> str:
+    """The innermost line of the user's own code that led here."""
+    innermost = None
+    for frame in _frames():
+        file = frame.f_code.co_filename
+        if is_users_file(file):
+            return f"{relative(file)}, line {frame.f_lineno}"
+        if (
+            innermost is None
+            and "site-packages" in file
+            and not frame.f_globals.get("__name__", "").startswith("harness.")
+        ):
+            innermost = f"{file}, line {frame.f_lineno}"
+    return innermost or f"the thread {threading.current_thread().name}"
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event not in _WATCHED:
+        return
+    place = origin()
+    if place and place.branch and place.case.run.plan.policy.replay and (address := _address(event, args)):
+        stop = Diverged(
+            f"The replay tried to open a real connection to {address}, at {asking_line()}. "
+            "Make the call inside `with ctx.capture():` or through `ctx`, and record again."
+        )
+        raise place.case.stop(stop)
+
+
+def _address(event: str, args: tuple[Any, ...]) -> str | None:
+    if event == "socket.getaddrinfo":
+        # Offline, the look-up fails before any connection. Without a port, none is meant.
+        host, port = args[:2]
+    elif event == "http.client.send":
+        # On a connection that was kept alive from before the run.
+        host, port = args[0].host, args[0].port
+    elif args[0].family in (socket.AF_INET, socket.AF_INET6) and isinstance(args[1], tuple):
+        # Windows makes an event loop's own pair of sockets by connecting.
+        if sys._getframe(2).f_code.co_name.endswith("socketpair"):
+            return None
+        host, port = args[1][:2]
+    else:
+        return None
+    return f"{host.decode() if isinstance(host, bytes) else host}:{port}" if host and port else None
+
+
+def _frames() -> Iterator[FrameType]:
+    """Async clients connect in tasks and threads of their own, so the tasks that wait for those count too."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__") == "asyncio.events":
+            # Beyond this is whoever started the run.
+            break
+        yield frame
+    place = current.get()
+    branch = place.branch if place else None
+    while branch is not None:
+        if branch.task is not None:
+            yield from _frames_of(branch.task.get_coro())
+        branch = branch.parent
+
+
+def _frames_of(coroutine: Any) -> list[FrameType]:
+    """Innermost first. A task that is running, as one that waits for a thread without awaiting, is on a stack."""
+    outermost = getattr(coroutine, "cr_frame", None)
+    for top in sys._current_frames().values():
+        if outermost in (stack := [frame for frame, _ in traceback.walk_stack(top)]):
+            return stack[: stack.index(outermost) + 1]
+    waiting = []
+    while frame := getattr(coroutine, "cr_frame", None):
+        waiting.append(frame)
+        coroutine = coroutine.cr_await
+    return waiting[::-1]

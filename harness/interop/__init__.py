@@ -1,1 +1,0 @@
-"""Code and cassettes that were not written for this tool."""

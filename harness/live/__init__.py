@@ -1,1 +1,0 @@
-"""Everything that really reaches a server or a program. A replay needs none of it."""

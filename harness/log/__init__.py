@@ -1,1 +1,0 @@
-"""The event log: a journal for each run, folded into one DuckDB file."""

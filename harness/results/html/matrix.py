@@ -1,0 +1,226 @@
+"""The matrix as the page's script draws it: a row for each case, those that most need a look first."""
+
+import functools
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from harness.encoding import counted, for_terminal
+from harness.events import SHARED
+from harness.results.html.source import Json, Source
+from harness.results.matrix import Cell, Key, Matrix, natural, read_matrix
+from harness.results.rows import shown_value
+from harness.results.text import shortened
+from harness.results.transcript import Row
+
+CHANGES = ["regressed", "not_comparable", "fixed", "added", "removed", "new_value"]
+"""Gravest first."""
+
+_OWN_AXES = ("case", "verdict", "name")
+_VERDICT_COLUMNS = 60
+_SCORE_COLUMNS = 8
+_WORD = 12
+"""A value this short is shown in its cell."""
+_HINT = 100
+
+
+class Ending(NamedTuple):
+    status: str
+    message: str | None
+    rejections: int
+    failed_attempts: int
+    events: int
+    """How many its transcript would show."""
+
+
+class Change(NamedTuple):
+    change: str
+    status_a: str | None
+    status_b: str | None
+
+
+class Parting(NamedTuple):
+    cause: str
+    position_a: str | None
+    position_b: str | None
+
+
+@dataclass
+class Case:
+    id: str
+    endings: dict[str, Ending] = field(default_factory=dict)
+    """By run."""
+    changes: dict[Key, Change] = field(default_factory=dict)
+    partings: dict[int, Parting] = field(default_factory=dict)
+    """By repeat."""
+    flaky: bool = False
+
+    def change_names(self) -> list[str]:
+        found = {cell.change for cell in self.changes.values()}
+        return [change for change in CHANGES if change in found]
+
+    def urgency(self, run: str) -> tuple[object, ...]:
+        gravest = min(map(CHANGES.index, self.change_names()), default=len(CHANGES))
+        ending = self.endings.get(run)
+        passed = ending is not None and ending.status == "passed"
+        return gravest, ending is None, passed, not self.partings, self.id.startswith(SHARED)
+
+
+class Board(NamedTuple):
+    cases: list[Case]
+    across: list[str]
+    columns: dict[Key, int]
+    data: Json
+    notes: list[str]
+    """On what was left out."""
+
+    def column_of(self, event: Row) -> int | None:
+        """The column that an event of the timeline fills, if any."""
+        name = {"VerdictRecorded": event["name"], "CaseFinished": "(case)"}.get(event["type"])
+        values = {"name": name} | (event["dimensions"] or {})
+        return None if name is None else self.columns.get(tuple(map(values.get, self.across)))
+
+
+def read_board(source: Source) -> Board:
+    notes: list[str] = []
+    dimensions = source.read("dimensions", runs=source.runs).rows
+    facets = {name: dict(by_case) for name, _, by_case in dimensions if by_case}
+    splitting = [name for name, judged, by_case in dimensions if judged and not by_case and name not in _OWN_AXES]
+    across, matrix = _matrix(source, splitting, notes)
+
+    by_id = _cases(source, across)
+    ordered = sorted(by_id, key=natural)
+    places = {case_id: place for place, case_id in enumerate(ordered)}
+    cases = sorted(map(by_id.__getitem__, ordered), key=lambda case: case.urgency(source.runs[-1]))
+    cases = cases[: source.limits.cases]
+    if len(cases) < len(by_id):
+        notes.append(
+            f"The matrix holds the {len(cases):,} of {len(by_id):,} cases that most need a look; --all keeps all."
+        )
+
+    every_column = _grouped([*matrix.columns, *(key for case in cases for key in case.changes)])
+    columns = every_column[:_VERDICT_COLUMNS]
+    if len(columns) < len(every_column):
+        notes.append(f"The matrix shows {len(columns)} of {len(every_column):,} verdicts; a transcript has them all.")
+    scores = _scores(source, list(facets), notes)
+
+    def means(case_id: str | None) -> list[list[str | None]]:
+        return [[by_run.get((run, case_id)) for run in source.runs] for by_run in scores.values()]
+
+    data = {
+        "columns": [_column(source, matrix, across, key) for key in columns],
+        "scores": [for_terminal(name) for name in scores],
+        "means": means(None),
+        "facets": [for_terminal(name) for name in facets],
+        "cases": [
+            _row(source, case)
+            | {
+                "place": places[case.id],
+                "facets": [_hint(values.get(case.id)) for values in facets.values()],
+                "cells": [_cell(source, matrix, case, key) for key in columns],
+                "scores": means(case.id),
+            }
+            for case in cases
+        ],
+    }
+    return Board(cases, across, {key: place for place, key in enumerate(columns)}, data, notes)
+
+
+def _matrix(source: Source, dimensions: list[str], notes: list[str]) -> tuple[list[str], Matrix]:
+    across = ["name", *dimensions]
+    matrix = read_matrix(source.log, source.runs, across=across)
+    if dimensions and len(matrix.columns) > _VERDICT_COLUMNS:
+        notes.append(
+            f"The matrix's {len(matrix.columns):,} columns are merged by name, across {', '.join(dimensions)}."
+        )
+        return _matrix(source, [], notes)
+    return across, matrix
+
+
+def _grouped(keys: list[Key]) -> list[Key]:
+    """Brings columns that begin alike together, with each axis's values in the order in which they first appear."""
+    keys = list(dict.fromkeys(keys))
+    places = [{value: place for place, value in enumerate(dict.fromkeys(axis))} for axis in zip(*keys, strict=True)]
+    return sorted(keys, key=lambda key: [place[value] for place, value in zip(places, key, strict=True)])
+
+
+def _cases(source: Source, across: list[str]) -> dict[str, Case]:
+    log, runs = source.log, source.runs
+    cases: dict[str, Case] = {}
+    for case_id, run, *ending in source.read("cases", runs=runs, most=source.limits.case_events).rows:
+        cases.setdefault(case_id, Case(case_id)).endings[run] = Ending(*ending)
+    if log.info(runs[-1]).recipe.repeat > 1:
+        for (case_id,) in log.select("SELECT DISTINCT case_id FROM stability(?) WHERE flaky", runs[-1:]).rows:
+            cases[case_id].flaky = True
+    if source.is_pair:
+        changes = source.read("changes", a=runs[0], b=runs[1], across=across, gravest_first=CHANGES)
+        for case_id, key, *change in changes.rows:
+            cases[case_id].changes[tuple(key)] = Change(*change)
+        causes = "SELECT case_id, repeat, cause, position_a, position_b FROM diff_causes(?, ?) ORDER BY repeat"
+        for case_id, repeat, *parting in log.select(causes, runs).rows:
+            cases[case_id].partings[repeat] = Parting(*parting)
+    return cases
+
+
+def _scores(source: Source, facets: list[str], notes: list[str]) -> dict[str, dict[tuple[str, str | None], str]]:
+    """Each score's means by run and case, where no case stands for them all."""
+    found = source.read("scores", runs=source.runs, facets=facets, most=_SCORE_COLUMNS).rows
+    scores: dict[str, dict[tuple[str, str | None], str]] = defaultdict(dict)
+    for score, _, run, case_id, mean in found:
+        scores[score][run, case_id] = shown_value(mean).removesuffix(".000")
+    if found and (total := found[0][1]) > len(scores):
+        notes.append(f"The matrix shows {len(scores)} of {counted(total, 'score')}; a transcript has them all.")
+    return scores
+
+
+def _column(source: Source, matrix: Matrix, across: list[str], key: Key) -> Json:
+    totals = (matrix.totals.get((run, key)) for run in source.runs)
+    return {
+        "path": [
+            [for_terminal(axis), _hint(value)] for axis, value in zip(across, key, strict=True) if value is not None
+        ],
+        "totals": [total and [total.passed, total.applicable] for total in totals],
+    }
+
+
+def _row(source: Source, case: Case) -> Json:
+    endings = [case.endings.get(run) for run in source.runs]
+    last = endings[-1]
+    return {
+        "id": for_terminal(case.id),
+        "shared": case.id.startswith(SHARED),
+        "statuses": [ending and ending.status for ending in endings],
+        "message": _hint(last and last.message),
+        "rejections": last and last.rejections,
+        "failed_attempts": last and last.failed_attempts,
+        "flaky": case.flaky,
+        "changes": case.change_names(),
+        "causes": list(dict.fromkeys(for_terminal(parting.cause) for parting in case.partings.values())),
+    }
+
+
+def _cell(source: Source, matrix: Matrix, case: Case, key: Key) -> list[object]:
+    """A side for each run, then the change."""
+    sides = [_side(matrix.cells.get((run, (case.id,), key))) for run in source.runs]
+    if changed := case.changes.get(key):
+        # The diff knows what a verdict that a run never gave counts as.
+        implied = [status and [status] for status in (changed.status_a, changed.status_b)]
+        return [*(side or other for side, other in zip(sides, implied, strict=True)), changed.change]
+    return list(sides)
+
+
+@functools.lru_cache(maxsize=1024)
+def _side(cell: Cell | None) -> list[str] | None:
+    """The status, the word beside its symbol, and for a cell that did not pass, why."""
+    if cell is None:
+        return None
+    word = f"{cell.passed}/{cell.applicable}" if cell.applicable > 1 else cell.actual or ""
+    side = [cell.status, _hint(word) if cell.applicable > 1 or len(word) <= _WORD else ""]
+    if cell.status != "passed":
+        details = (("expected ", cell.expected), ("actual ", cell.actual), ("", cell.message))
+        side.append("\n".join(label + _hint(text) for label, text in details if text is not None))
+    return side
+
+
+def _hint(text: str | None) -> str:
+    return for_terminal(shortened(text, _HINT)) if text else ""

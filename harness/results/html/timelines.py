@@ -1,0 +1,104 @@
+"""Each case's transcript, with a pair's events lined up."""
+
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import accumulate, groupby, zip_longest
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from harness.encoding import dumps, for_terminal
+from harness.results.html.matrix import Board, Parting
+from harness.results.html.source import Json, Source, query
+from harness.results.transcript import Entry, Row, entries
+from harness.services.protocols.base import Passage
+
+
+class Event(NamedTuple):
+    row: Row
+    entry: Entry
+    column: int | None
+
+
+Line = Sequence[Event | None]
+"""An event of each run, or one event that both had."""
+
+
+def read_timelines(source: Source, board: Board) -> Iterator[str]:
+    """A JSON text for each of the first cases, for as long as the limits allow."""
+    limits, cases = source.limits, board.cases
+    if limits.events is not None:
+        before = accumulate((sum(ending.events for ending in case.endings.values()) for case in cases), initial=0)
+        cases = [case for case, events in zip(cases, before, strict=False) if events < limits.events]
+    wanted = {"runs": source.runs, "cases": dumps([case.id for case in cases]), "most": limits.case_events}
+    characters = 0
+    by_case = groupby(source.log.stream(query("timelines"), wanted), key=itemgetter("case_id"))
+    for case, (_, rows) in zip(cases, by_case, strict=True):
+        repeats = groupby(rows, key=itemgetter("repeat"))
+        text = dumps([_sample(source, board, list(each), case.partings.get(repeat)) for repeat, each in repeats])
+        yield text
+        characters += len(text)
+        if limits.characters is not None and characters > limits.characters:
+            return
+
+
+def _sample(source: Source, board: Board, rows: list[dict[str, Any]], parting: Parting | None) -> Json:
+    by_run = [[row for row in rows if row["run_id"] == run] for run in source.runs]
+    sides = [list(map(Event, own, entries(own), map(board.column_of, own))) for own in by_run]
+    lines = list(_lined_up(*sides)) if source.is_pair else [(event,) for event in sides[0]]
+    ends = [side[-1].row if side else None for side in sides]
+    sample = {
+        "repeat": rows[0]["repeat"],
+        "statuses": [end["status"] if end and end["type"] == "CaseFinished" else None for end in ends],
+        "left_out": max(side[0].row["case_events"] - len(side) for side in sides if side),
+        "lines": [[event and _shown(event, source.limits.passage_characters) for event in line] for line in lines],
+    }
+    if parting:
+        sample |= {"cause": for_terminal(parting.cause), "parts_at": _parts_at(lines, parting)}
+    return sample
+
+
+def _lined_up(a: list[Event], b: list[Event]) -> Iterator[Line]:
+    keys = [[(row["type"], row["step"], row["name"], str(row["dimensions"])) for row, *_ in side] for side in (a, b)]
+    for _, a_start, a_end, b_start, b_end in SequenceMatcher(None, keys[0], keys[1]).get_opcodes():
+        for x, y in zip_longest(a[a_start:a_end], b[b_start:b_end]):
+            # The notes hold timing, token counts and where the answer came from, which may differ.
+            is_alike = x and y and x.entry._replace(notes=()) == y.entry._replace(notes=())
+            yield (y,) if is_alike else (x, y)
+
+
+def _parts_at(lines: Sequence[Line], parting: Parting) -> int | None:
+    """The line of the call that the diff names, or with no such call, the first line that differs."""
+    differing = [index for index, line in enumerate(lines) if len(line) == 2]
+    for index in differing:
+        for event, position in zip(lines[index], (parting.position_a, parting.position_b), strict=True):
+            if event and event.row["position"] == position and event.row["type"] != "AttemptFailed":
+                return index
+    return differing[0] if differing else None
+
+
+def _shown(event: Event, most: int | None) -> Json:
+    read = event.entry
+    shown = {
+        "step": for_terminal(read.step),
+        "kind": read.kind,
+        "title": for_terminal(read.title),
+        "tone": read.tone,
+        "notes": [for_terminal(note) for note in read.notes],
+        "asked": [_passage(passage, most) for passage in read.asked],
+        "answered": [_passage(passage, most) for passage in read.answered],
+        "parameters": _cut(read.parameters, most),
+    }
+    placed = {} if event.column is None else {"column": event.column}
+    return {name: value for name, value in shown.items() if value} | placed
+
+
+def _passage(passage: Passage, most: int | None) -> list[str]:
+    label, text = passage
+    return [for_terminal(label), _cut(text, most)]
+
+
+def _cut(text: str, most: int | None) -> str:
+    if most is not None and len(text) > most:
+        left_out = f"\n[{len(text) - most:,} characters are left out here; --all keeps them.]\n"
+        text = text[: most // 2] + left_out + text[-most // 2 :]
+    return for_terminal(text)

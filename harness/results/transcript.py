@@ -1,0 +1,171 @@
+"""Reads rows of the `timeline` view as a transcript: a heading for each event, and the texts under it."""
+
+import json
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from harness.encoding import counted
+from harness.results.text import cell_text
+from harness.services.protocols import CHAT, STORED_AS
+from harness.services.protocols.base import MALFORMED, Passage, called
+
+Row = Mapping[str, Any]
+
+
+class Entry(NamedTuple):
+    step: str
+    kind: str
+    """A kind of call, or rejected, verdict, score, artifact or case."""
+    title: str
+    tone: str = ""
+    """A status, or "" for neutral."""
+    notes: Sequence[str] = ()
+    asked: Sequence[Passage] = ()
+    answered: Sequence[Passage] = ()
+    parameters: str = ""
+    """What a model was sent besides the messages, as JSON."""
+
+    @property
+    def heading(self) -> str:
+        return f"{self.kind} {self.title}" + (f" ({', '.join(self.notes)})" if self.notes else "")
+
+    @property
+    def passages(self) -> list[Passage]:
+        return [*self.asked, *self.answered]
+
+
+def entries(rows: Iterable[Row]) -> Iterator[Entry]:
+    """The events of one case in one run. A turn of a conversation shows only the messages that are new."""
+    answered_after: dict[int, Sequence[Passage]] = {}
+    for row in rows:
+        shown = entry(row)
+        if row["kind"] != "chat" or not shown.asked:
+            yield shown
+            continue
+        beginnings = list(accumulate(shown.asked, lambda before, passage: hash((before, passage)), initial=0))
+        earlier = next(
+            (count for count in range(len(shown.asked) - 1, 0, -1) if beginnings[count] in answered_after), 0
+        )
+        if earlier:
+            said = {text.strip() for _, text in answered_after[beginnings[earlier]]} | {""}
+            while earlier < len(shown.asked) - 1 and _repeats(shown.asked[earlier], said):
+                earlier += 1
+            note = ("", f"({counted(earlier, 'earlier message')}, as above)")
+            shown = shown._replace(asked=[note, *shown.asked[earlier:]])
+        answered_after[beginnings[-1]] = shown.answered
+        yield shown
+
+
+def _repeats(passage: Passage, said: set[str]) -> bool:
+    """Clients space a tool call's arguments in their own way when they send it back."""
+    label, text = passage
+    if label == "tool call":
+        return "".join(text.split()) in {"".join(each.split()) for each in said}
+    return label in ("assistant", "reasoning") and text.strip() in said
+
+
+def entry(row: Row) -> Entry:
+    step, name, status = row["step"], row["name"], row["status"]
+    named = " ".join([name or "", *(f"{key}={value}" for key, value in (row["dimensions"] or {}).items())])
+    message = [("", row["message"])] if row["message"] else []
+    match row["type"]:
+        case "CallFinished":
+            asked, parameters = _request(row)
+            return Entry(step, row["kind"], name, "", list(_circumstances(row)), asked, list(_answer(row)), parameters)
+        case "CallFailed":
+            asked, parameters = _request(row)
+            return Entry(step, row["kind"], f"{name}: {status}", status, (), asked, message, parameters)
+        case "AttemptFailed":
+            title = f"{name}: attempt {row['attempt']} got no answer"
+            return Entry(step, row["kind"], title, "blocked", answered=message)
+        case "OutputRejected":
+            return Entry(step, "rejected", f"by {row['decided_by']}", "failed", answered=message)
+        case "VerdictRecorded":
+            by = f", decided by {row['decided_by']}" if row["decided_by"] else ""
+            sides = [(side, row[side]) for side in ("expected", "actual") if row[side] is not None]
+            return Entry(step, "verdict", f"{named}: {status.replace('_', ' ')}{by}", status, answered=sides + message)
+        case "ScoreRecorded":
+            return Entry(step, "score", f"{named} = {row['value']:.12g}")
+        case "ArtifactProduced":
+            return Entry(step, "artifact", named, answered=[("", row["content"])])
+    return Entry(step, "case", status, status, answered=message)
+
+
+def _circumstances(row: Row) -> Iterator[str]:
+    if row["prompt"]:
+        yield row["prompt"]
+    yield "live" if row["source"] == "live" else "from the recording"
+    if row["duration_ms"] is not None:
+        yield f"{row['duration_ms']:.0f} ms"
+    if row["prompt_tokens"] is not None and row["completion_tokens"] is not None:
+        yield f"{row['prompt_tokens']} + {row['completion_tokens']} tokens"
+
+
+def _object(body: str) -> dict[str, Any]:
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _conversation(target: str | None, request: dict[str, Any]) -> tuple[list[Passage], str] | None:
+    """None for a body of another shape, which an imported call can hold. That is shown as it is."""
+    # A call that got no answer in format 1 has no target, and was in Chat Completions.
+    protocol = STORED_AS.get(("chat", target or CHAT.target), CHAT)
+    try:
+        passages, parameters = protocol.conversation(request)
+    except MALFORMED:
+        return None
+    return [(label, cell_text(text)) for label, text in passages], cell_text(parameters)
+
+
+def _request(row: Row) -> tuple[list[Passage], str]:
+    body = row["request"]
+    if body is None:
+        return [], ""
+    request = _object(body) if row["kind"] in ("chat", "exec") else {}
+    if row["kind"] == "chat" and (conversation := _conversation(row["target"], request)):
+        return conversation
+    if row["kind"] == "exec" and "args" in request:
+        command = shlex.join([row["name"], *map(cell_text, request["args"])])
+        files = [(name, cell_text(content)) for name, content in request.get("files", {}).items()]
+        stdin = [("stdin", cell_text(request["stdin"]))] if "stdin" in request else []
+        return [("run", command), *files, *stdin], ""
+    target = [("to", row["target"])] if row["kind"] == "http" and row["target"] else []
+    return [*target, ("request", body)] if body else target, ""
+
+
+def _answer(row: Row) -> Iterator[Passage]:
+    response = _object(row["response"]) if row["kind"] == "exec" else {}
+    if row["kind"] == "chat" and row["text"] is not None:
+        yield from _reply(row)
+    elif row["kind"] == "exec" and "exit_code" in response:
+        yield "exit", "timed out" if response.get("timed_out") else str(response["exit_code"])
+        yield from ((stream, response[stream]) for stream in ("stdout", "stderr") if response.get(stream, "").strip())
+    elif row["kind"] == "call":
+        yield "result" if row["status_code"] < 400 else "raised", row["response"]
+    else:
+        yield f"response {row['status_code']}", row["response"]
+
+
+def _reply(row: Row) -> Iterator[Passage]:
+    yield from ((field, row[field]) for field in ("reasoning", "refusal") if row[field])
+    if row["text"] or not row["tool_calls"]:
+        yield from _reply_text(row["text"])
+    yield from (called(call["name"], call["arguments"]) for call in row["tool_calls"] or ())
+    if row["finish_reason"] not in (None, "stop", "tool_calls"):
+        yield "ended by", row["finish_reason"]
+    for text in row["alternatives"] or ():
+        yield from _reply_text(text)
+
+
+def _reply_text(text: str) -> Iterator[Passage]:
+    fields = _object(text) if "\\n" in text else {}
+    # A script inside JSON is unreadable as one line of escapes.
+    if any(isinstance(value, str) and "\n" in value for value in fields.values()):
+        yield from ((f"reply.{name}", cell_text(value)) for name, value in fields.items())
+    else:
+        yield "reply", text

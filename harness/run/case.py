@@ -1,0 +1,427 @@
+"""One case, and the path of every call that it makes: identify it, answer it, log it."""
+
+import asyncio
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, text_hash
+from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, Refused, Rejected
+from harness.events import COMPLETE, SHARED, CallFailed, CaseEvent, Facts, Source, Status, VerdictRecorded, worst
+from harness.integrations.guard import asking_line
+from harness.integrations.loop import hand_over, own_loop, where_it_can_await
+from harness.integrations.place import Branch, Place, current
+from harness.project import describe_exception
+from harness.run.matching import RecordedCase, explain_miss
+from harness.run.route import Route
+from harness.services.retry import Attempts
+from harness.services.service import Call, Declared, Request, Response, ServerIds, Service
+
+if TYPE_CHECKING:
+    from harness.run.run import Run
+
+Draft = Request | Callable[[int], Request]
+"""A request, or a way to make it with the seed that follows from its place."""
+Outcome = tuple[Status, str]
+
+PATIENCE = 5.0
+"""Seconds that a case waits for what shows no sign of life: a task that it left behind, or in a replay its own
+timeout."""
+_WORTH_ANOTHER_TRY = (401, 403, 404, 405)
+"""Like a crash of the service, a wrong key or address is not reused."""
+
+
+class Case:
+    def __init__(self, run: "Run", case_id: str, repeat: int) -> None:
+        self.run = run
+        self.id = case_id
+        self.repeat = repeat
+        self.trunk = Branch()
+        self.root = Place(self, self.trunk)
+        self.events: list[CaseEvent] = []
+        self.stops: list[CaseStopped] = []
+        """Remembered here, so that no `except` can hide one."""
+        self.planned: dict[object, VerdictRecorded] = {}
+        """Cells that were announced and have no verdict yet."""
+        self.tasks: dict[asyncio.Task[Any], None] = {}
+        """The case's other tasks that made calls."""
+        self.has_clients = False
+        """Its threads may make calls."""
+        self.closed = False
+        self.began = time.perf_counter()
+        self._recordings = {
+            recording: found
+            for recording in (run.plan.earlier, run.plan.cassette)
+            if recording is not None and (found := RecordedCase.read(recording, (case_id, repeat), run.secrets))
+        }
+        self.recorded = self._recordings.get(run.plan.cassette) if run.plan.cassette is not None else None
+        self._server_ids = ServerIds()
+        self._slots: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
+        self._in_flight: set[Attempts] = set()
+        # A case's threads make calls too.
+        self._numbering = threading.Lock()
+        self._next_occurrence: dict[tuple[str, Request], int] = {}
+        self._taken: set[tuple[str, Request, int]] = set()
+
+    # Where the code stands
+
+    def place(self) -> Place:
+        """Code that did not inherit a place in this case, such as a sync test or a bare thread, stands at its root."""
+        place = current.get()
+        return place if place is not None and place.case is self else self.root
+
+    def where(self, place: Place | None = None) -> dict[str, Any]:
+        """The fields that place the next event."""
+        place = place or self.place()
+        if place.in_call:
+            raise RuntimeError(
+                "a replay does not run a function given to ctx.call, so it cannot use ctx: await it directly"
+            )
+        position = self._next_position(place.branch or self.trunk)
+        return {"case_id": self.id, "repeat": self.repeat, "step": place.step, "position": position}
+
+    def spawn(self, parent: Branch) -> Branch:
+        parent.children += 1
+        return Branch(f"{parent.name}.{parent.children}".lstrip("."), f"{self._next_position(parent)}.", parent)
+
+    def enlist(self, place: Place) -> None:
+        """Keeps the case open until the running task ends."""
+        if place.branch and place.branch.task and place.branch is not self.trunk:
+            self.tasks[place.branch.task] = None
+
+    def log(self, event: CaseEvent) -> None:
+        self.check_open()
+        self.events.append(self.run.journal.append(event))
+
+    def stop(self, stop: CaseStopped) -> BaseException:
+        """Settles the case's status, whatever catches the exception that this returns for raising."""
+        # A thread or task that outlived its case may be working for any other.
+        for case in list(self.run.open_cases) if self.closed else [self]:
+            case.stops.append(stop)
+        # A thread of the code's own may be a worker that others wait for, and would not survive the stop itself.
+        place = current.get()
+        return stop if place and place.case is self else HarnessError(str(stop))
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise self.run.abort(
+                f"{asking_line()}: a task or thread of case {self.id} went on after the case had finished. "
+                "Await every task that a case starts, and give each case a worker of its own."
+            )
+
+    def _next_position(self, branch: Branch) -> str:
+        branch.events += 1
+        return f"{branch.prefix}{branch.events:06}"
+
+    # The path of a call
+
+    async def route(self, kind: type[Service], declared: Declared) -> Route:
+        self.check_open()
+        place = self.place()
+        self.enlist(place)
+        try:
+            service = self.run.registry.service(kind, declared)
+        except Refused as refusal:
+            raise self.stop(refusal) from None
+        if route := self.run.routes.known.get(service):
+            return route
+        # What finding it does is not this case's, and must not be taken for the case's own tasks or connections.
+        token = current.set(Place(self, None, place.step, in_call=True))
+        try:
+            return await self.run.routes.find(service)
+        finally:
+            current.reset(token)
+
+    def facts(self, route: Route) -> Facts:
+        """What the service is, for a request that depends on it."""
+        if route.facts is not None:
+            return route.facts
+        where = self.where()
+        try:
+            self._check_may_send(route)
+            self._diverge(where["step"], lambda: f"The recording has no call to {route.service.name}.")
+        except CaseStopped as stop:
+            self._log_stop(stop, route.service, where)
+            raise
+
+    async def call(self, route: Route, draft: Draft, prompt: str | None = None) -> Response:
+        """The code gets a live response as the service gave it. Only the stored copy is masked."""
+        place = self.place()
+        where, step = self.where(place), place.step
+        branch = place.branch.name if place.branch else ""
+        occurrence, request = self._identify(draft, step, branch)
+        source: Source = "recording"
+        timing: dict[str, Any] = {}
+        try:
+            call = self._recorded_call(route, step, request, occurrence)
+            if call is None and route.on_miss == "diverge":
+                await self._miss(route.service, request, where)
+            if call is None:
+                attempts = self.run.routes.attempts(route.service, request, **where)
+                try:
+                    response = await self._send(route, request, attempts, place, where)
+                except Blocked:
+                    if (call := self._fall_back(route, step, request, occurrence)) is None:
+                        raise
+                else:
+                    source, timing = "live", {"attempt": attempts.number or 1, "duration_ms": attempts.elapsed_ms()}
+                    identity_hash = self._server_ids.identity_hash(request)
+                    call = Call(step, occurrence, request, route.service.stored(response), identity_hash=identity_hash)
+        except CaseStopped as stop:
+            self._log_stop(stop, route.service, where, request, prompt)
+            raise
+        placed = Call(step, occurrence, call.request, call.response, branch or None, prompt, call.identity_hash)
+        event = placed.event(self.id, self.repeat, where["position"], source, **timing)
+        if event.model:
+            self.run.routes.credit(route, request, event)
+            self._server_ids.unread.append(event)
+        self.log(event)
+        if source == "recording":
+            return self._restored(call.response)
+        self.run.journal.flush()
+        return response
+
+    def _identify(self, draft: Draft, step: str, branch: str) -> tuple[int, Request]:
+        """Which of the step's identical requests this is, and the request as it is stored."""
+        first = self._request(draft, step, 0)
+
+        def request_at(occurrence: int) -> Request:
+            return self._request(draft, step, occurrence) if occurrence else first
+
+        with self._numbering:
+            occurrence = None
+            for recording in self._recordings.values():
+                if occurrence is None:
+                    occurrence = recording.occurrence_of(step, branch, request_at)
+            while occurrence is None or (step, first, occurrence) in self._taken:
+                occurrence = self._next_occurrence.get((step, first), 0)
+                self._next_occurrence[step, first] = occurrence + 1
+            self._taken.add((step, first, occurrence))
+        return occurrence, request_at(occurrence)
+
+    def _request(self, draft: Draft, step: str, occurrence: int) -> Request:
+        if isinstance(draft, Request):
+            request = draft
+        else:
+            drawn = text_hash(str(self.run.plan.recipe.seed), self.id, str(self.repeat), step, str(occurrence))
+            # Below 2**31, which every server accepts.
+            request = draft(int(drawn[:8], 16) >> 1)
+        request.target, request.body = self.run.secrets.mask(request.target), self.run.secrets.mask(request.body)
+        return request
+
+    def _recorded_call(self, route: Route, step: str, request: Request, occurrence: int) -> Call | None:
+        recordings = route.recordings + route.for_shared_work if self.id.startswith(SHARED) else route.recordings
+        for recording in recordings:
+            held = self._recordings.get(recording)
+            call = held.take(step, request, occurrence) if held else None
+            if call and (route.on_miss == "diverge" or self._is_worth_keeping(call, request, held is self.recorded)):
+                return call
+        return None
+
+    @staticmethod
+    def _is_worth_keeping(call: Call, request: Request, is_reused: bool) -> bool:
+        if is_reused and not request.reusable:
+            return False
+        return call.response.status < 500 and call.response.status not in _WORTH_ANOTHER_TRY
+
+    def _fall_back(self, route: Route, step: str, request: Request, occurrence: int) -> Call | None:
+        held = self._recordings.get(route.fallback) if route.fallback is not None else None
+        call = held.take(step, request, occurrence) if held else None
+        if call:
+            self.run.result.mode = "fallback"
+        return call
+
+    def _restored(self, stored: Response) -> Response:
+        restore = self.run.secrets.restore
+        body = restore(stored.body)
+        headers = stored.headers and {name: restore(value) for name, value in stored.headers.items()}
+        return stored if body is stored.body and not headers else Response(stored.status, body, headers)
+
+    async def _send(
+        self, route: Route, request: Request, attempts: Attempts, place: Place, where: dict[str, Any]
+    ) -> Response:
+        service = route.service
+        if len(request.body) > MAX_REQUEST_BYTES:
+            limit = f"the limit of {MAX_REQUEST_BYTES // MEGABYTE} MB"
+            raise Refused(f"The request to {service.name} is over {limit}.", stops_run=False)
+
+        async def send() -> Response:
+            async with self._slot(place):
+                self._check_may_send(route)
+                # An answer that cannot be kept is not worth paying for.
+                self.run.journal.check()
+                return await service.send(request, attempts)
+
+        token = current.set(Place(self, None, place.step, in_call=True))
+        self._in_flight.add(attempts)
+        try:
+            if service.runs_user_code:
+                return await where_it_can_await(send)
+            return await hand_over(functools.partial(self.run.registry.until_closed, send))
+        except LogError as error:
+            raise Refused(str(error)) from error
+        except CaseStopped:
+            raise
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                self._log_cancellation(service, request, where, attempts.elapsed_ms())
+            raise
+        finally:
+            current.reset(token)
+            self._in_flight.discard(attempts)
+
+    def _slot(self, place: Place) -> contextlib.AbstractAsyncContextManager[None]:
+        """Holds a case that gathers thousands of calls to the run's concurrency."""
+        if place.branch in (None, self.trunk):
+            return contextlib.nullcontext()
+        loop = asyncio.get_running_loop()
+        if loop not in self._slots:
+            self._slots[loop] = asyncio.Semaphore(self.run.plan.live.concurrency)
+        return self._slots[loop]
+
+    def _check_may_send(self, route: Route) -> None:
+        if route.unavailable:
+            raise type(route.unavailable)(*route.unavailable.args)
+        if self.run.refused and route.on_miss == "send":
+            raise Blocked("Not sent, because an earlier error stopped the run.")
+
+    async def _miss(self, service: Service, request: Request, where: dict[str, Any]) -> NoReturn:
+        step, recorded = where["step"], self.recorded
+        if recorded and (waited_ms := recorded.cancellation(step, request)) is not None:
+            # The case gave up on this call when it was recorded, and must do so again.
+            try:
+                await where_it_can_await(functools.partial(asyncio.sleep, waited_ms / 1000 + PATIENCE))
+            except BaseException:
+                self._log_cancellation(service, request, where, waited_ms)
+                raise
+        self._diverge(step, lambda: explain_miss(step, request, recorded.unused.values() if recorded else ()))
+
+    def _diverge(self, step: str, explain: Callable[[], str]) -> NoReturn:
+        if self.recorded is None:
+            raise Diverged("The cassette does not hold this case.")
+        if stop := self.recorded.stop(step):
+            raise Blocked(stop["message"]) if stop["status"] == "blocked" else Refused(stop["message"], stops_run=False)
+        # Only the first miss is shown, and explaining thousands in one case would take quadratic time.
+        explanation = "" if self.stops else explain()
+        raise Diverged(f"{_at(step)}No recording matches. {explanation}".strip())
+
+    def _log_cancellation(self, service: Service, request: Request, where: dict[str, Any], waited_ms: float) -> None:
+        if not self.closed:
+            what: dict[str, Any] = {"kind": service.kind, "name": service.name, "request_hash": request.hash()}
+            message = "The call was cancelled before its answer came."
+            self.log(CallFailed(**where, **what, status="cancelled", message=message, duration_ms=waited_ms))
+
+    def _log_stop(
+        self,
+        stop: CaseStopped,
+        service: Service,
+        where: dict[str, Any],
+        request: Request | None = None,
+        prompt: str | None = None,
+    ) -> None:
+        self.stops.append(stop)
+        if isinstance(stop, Refused) and stop.stops_run:
+            self.run.refused = True
+        failed = CallFailed(
+            **where, kind=service.kind, name=service.name, status=stop.status, message=str(stop), prompt=prompt
+        )
+        if request and len(request.body) <= MAX_REQUEST_BYTES:
+            hashes = {"request_hash": request.hash(), "identity_hash": self._server_ids.identity_hash(request)}
+            failed = failed.model_copy(update={"target": request.target, "request": request.body, **hashes})
+        self.log(failed)
+
+    # How it ends
+
+    async def settle(self) -> None:
+        """Waits for the tasks and threads that are making its calls, so that none is paid for and lost.
+
+        `gather` leaves siblings running when one raises. Letting them end makes a replay ask for the same calls.
+        """
+        if self.trunk.children and own_loop():
+            # A task that was never awaited has not even begun, and its verdicts would be lost.
+            await asyncio.sleep(0)
+        events, idle_since = len(self.events), time.monotonic()
+        while (tasks := self._running_tasks()) or self._in_flight:
+            if self._in_flight or len(self.events) != events:
+                events, idle_since = len(self.events), time.monotonic()
+            elif time.monotonic() - idle_since > PATIENCE:
+                self.stops.append(_left_running(tasks[0]))
+                return
+            pause = functools.partial(asyncio.sleep, 0.01)
+            await (asyncio.wait(tasks, timeout=0.1) if tasks else where_it_can_await(pause))
+
+    def close(self, raised: BaseException | None) -> tuple[Status, str | None]:
+        """Returns the status and its reason, after showing the cells that were planned and never reached."""
+        outcomes = [*map(_outcome, self.stops), *self._crashes(raised), *self._unasked_calls()]
+        status = worst(status for status, _ in outcomes)
+        message = next((message for outcome, message in outcomes if outcome == status), None)
+        for cell in self.planned.values():
+            shown_as = "unreached" if status in COMPLETE else status
+            self.log(cell.model_copy(update=self.where() | {"status": shown_as}))
+        self.closed = True
+        if status == "passed" and self._has_failed_verdict():
+            status = "failed"
+        return status, message and self.run.secrets.remove_from_message(message)
+
+    def _running_tasks(self) -> list[asyncio.Task[Any]]:
+        if not self.tasks or (loop := own_loop()) is None:
+            return []
+        others = (task for task in self.tasks if task is not asyncio.current_task())
+        return [task for task in others if task.get_loop() is loop and not task.done()]
+
+    def _crashes(self, raised: BaseException | None) -> list[Outcome]:
+        if raised is None:
+            return []
+        crashed_when_recorded = self.run.plan.policy.replay and self.recorded and self.recorded.status == "error"
+        if self.stops and not crashed_when_recorded:
+            return []  # After a call got no answer, a crash is most likely its consequence.
+        return [_outcome(error) for error in _leaves(raised)]
+
+    def _unasked_calls(self) -> list[Outcome]:
+        """In a replay, a recorded call that nothing asked for is a divergence too."""
+        policy = self.run.plan.policy
+        if not (policy.replay and self.recorded and self.recorded.unused):
+            return []
+        if any(isinstance(stop, Diverged) for stop in self.stops):
+            return []  # The first miss already explains them.
+        if self.stops and policy.live:
+            return []  # A live service stopped the case before it got that far.
+        left = [call for call in self.recorded.unused.values() if call.request.service not in policy.live]
+        if not left:
+            return []
+        first, more = left[0], f", nor for {len(left) - 1} more" if left[1:] else ""
+        asked = f"the recorded {first.request.kind} call to {first.request.service}"
+        return [("diverged", f"{_at(first.step)}Nothing asked for {asked}{more}.")]
+
+    def _has_failed_verdict(self) -> bool:
+        return any(type(event) is VerdictRecorded and event.status in ("failed", "unreached") for event in self.events)
+
+
+def _left_running(task: asyncio.Task[Any]) -> Refused:
+    name = getattr(task.get_coro(), "__qualname__", task.get_name())
+    return Refused(
+        f"The task {name} made calls for this case, and was still waiting {PATIENCE:g} s after the case had ended. "
+        "Await or cancel every task that a case starts, and give each case a worker of its own.",
+        stops_run=False,
+    )
+
+
+def _outcome(error: BaseException) -> Outcome:
+    if isinstance(error, CaseStopped):
+        return error.status, str(error)
+    if isinstance(error, Rejected):
+        return "failed", error.reason
+    return "error", describe_exception(error)
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]
+
+
+def _at(step: str) -> str:
+    return f"Step {step}: " if step else ""

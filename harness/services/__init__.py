@@ -1,0 +1,1 @@
+"""Whatever answers a call: model servers, web services, programs and functions."""

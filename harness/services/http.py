@@ -1,0 +1,410 @@
+"""Sends one HTTP request, once, and tells an answer from an outage and from a refusal."""
+
+import asyncio
+import base64
+import functools
+import json
+import re
+import ssl
+import time
+import urllib.request
+from collections import Counter
+from collections.abc import AsyncIterable, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+from httpx_sse import EventSource
+
+from harness.encoding import MAX_REPLY_BYTES, MEGABYTE, TooDeep, dumps, loads, storable
+from harness.services.protocols.base import MALFORMED, Json, Protocol
+from harness.services.retry import AttemptError, Line
+from harness.services.secrets import Secrets
+from harness.services.service import Connection, HttpRequest, Response
+from harness.services.settings import LiveSettings
+
+_HEADERS = {"user-agent": "replay-harness", "accept": "*/*", "accept-encoding": "gzip"}
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MAX_REDIRECTS = 5
+_LONGEST_HEADER = 65536
+_KEEP_ALIVE_SECONDS = 4
+"""Under the 5 s after which vLLM and llama.cpp close an idle connection."""
+_SILENCES_IN_ALL = 30
+"""A server that sends only keep-alives is given this many timeouts, in all."""
+_TLS_ADVICE = {
+    "CERTIFICATE_VERIFY_FAILED": "For a private authority, set SSL_CERT_FILE.",
+    "WRONG_VERSION_NUMBER": "The server does not speak TLS: try http://.",
+    "RECORD_LAYER_FAILURE": "The server does not speak TLS: try http://.",
+}
+
+
+_MOST_POOLS = 32
+"""`httpx.post` makes a TLS context each time, and each context needs a pool."""
+
+_Pool = tuple[str, bytes, Connection | None]
+"""A scheme, a host and port, and a client's own settings."""
+
+
+class Network:
+    """Uses httpx's transports with no client above them: a client would keep cookies, and log URLs that hold keys."""
+
+    def __init__(self, settings: LiveSettings, secrets: Secrets) -> None:
+        self._settings = settings
+        self._secrets = secrets
+        self._timeouts = {"timeout": httpx.Timeout(settings.timeout, connect=min(settings.timeout, 10)).as_dict()}
+        self._lines: dict[tuple[str, str], Line] = {}
+        self._pools: dict[_Pool, httpx.AsyncBaseTransport] = {}
+        self._in_use: Counter[_Pool] = Counter()
+
+    def line(self, service: str, host: str) -> Line:
+        if (service, host) not in self._lines:
+            self._lines[service, host] = Line(service, self._settings, self._secrets)
+        return self._lines[service, host]
+
+    async def send(self, request: HttpRequest) -> Response:
+        """Bytes of the body that are not UTF-8 are surrogates. Raises AttemptError if no response came."""
+        try:
+            return await self._follow(request)
+        except (TimeoutError, httpx.TimeoutException) as error:
+            message = f"Timed out; --timeout is {self._settings.timeout:g} s."
+            raise AttemptError(message, may_have_acted=not isinstance(error, httpx.ConnectTimeout)) from None
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, ValueError) as error:
+            message = f"The request cannot be sent ({type(error).__name__}): check its URL and headers."
+            raise AttemptError(message, retry=False, stops_run=False) from None
+        except (httpx.RequestError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise _connection_failure(error.__cause__ or error) from None
+
+    async def close(self) -> None:
+        while self._pools:
+            await self._pools.popitem()[1].aclose()
+
+    async def _follow(self, request: HttpRequest) -> Response:
+        """Follows redirects on the same origin only, so that no header reaches another host."""
+        target, authentication = _parsed(request.url)
+        method, content, headers = request.method, request.content, {**_HEADERS, **authentication, **request.headers}
+        connection = request.connection() if request.connection else None
+        for _ in range(_MAX_REDIRECTS):
+            outgoing = httpx.Request(
+                method, target, headers=headers, content=content or None, extensions=self._timeouts
+            )
+            response = await self._exchange(outgoing, connection)
+            location = (response.headers or {}).get("location")
+            if not (request.follows_redirects and location and response.status in _REDIRECTS):
+                break
+            moved = target.join(location).copy_with(userinfo=b"")
+            if (moved.scheme, moved.netloc) != (target.scheme, target.netloc):
+                break
+            target = moved
+            if response.status < 307 and method != "HEAD":
+                method, content = "GET", b""
+        return response
+
+    async def _exchange(self, request: httpx.Request, connection: Connection | None) -> Response:
+        url, timeout = request.url, self._settings.timeout
+        if connection and url.scheme == "http":
+            connection = connection._replace(tls=None)
+        pool = url.scheme, url.netloc, connection
+        self._in_use[pool] += 1
+        try:
+            if pool not in self._pools:
+                self._pools[pool] = _new_pool(connection or Connection(proxy=proxy_for(url)))
+                await self._close_spare_pools()
+            async with asyncio.timeout(timeout) as deadline:
+                response = await self._pools[pool].handle_async_request(request)
+                deadline.reschedule(asyncio.get_running_loop().time() + timeout * _SILENCES_IN_ALL)
+                content = await _read(response)
+        finally:
+            self._in_use[pool] -= 1
+        return Response(response.status_code, content.decode(errors="surrogateescape"), dict(response.headers.items()))
+
+    async def _close_spare_pools(self) -> None:
+        for pool in list(self._pools)[:-_MOST_POOLS]:
+            if pool in self._pools and not self._in_use[pool]:
+                del self._in_use[pool]
+                await self._pools.pop(pool).aclose()
+
+
+async def _read(response: httpx.Response) -> bytearray:
+    content = bytearray()
+    try:
+        async for chunk in _chunks(response):
+            content += chunk
+            if len(content) > MAX_REPLY_BYTES:
+                message = f"The reply is over the limit of {MAX_REPLY_BYTES // MEGABYTE} MB."
+                raise AttemptError(message, response.status_code, retry=False, stops_run=False)
+    finally:
+        await response.aclose()
+    return content
+
+
+def proxy_for(url: httpx.URL) -> str | None:
+    """From HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, or the system. This machine is never behind one."""
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _new_pool(connection: Connection) -> httpx.AsyncBaseTransport:
+    """Over aiohttp, which takes under half the CPU of httpx's own pool. It lacks only SOCKS."""
+    try:
+        tls = connection.tls or _tls_context()
+        proxy = _proxy(connection.proxy, connection.proxy_headers) if connection.proxy else None
+        if connection.socket or (proxy and proxy.url.scheme.startswith("socks")):
+            limits = httpx.Limits(max_connections=None)
+            return httpx.AsyncHTTPTransport(verify=tls, proxy=proxy, uds=connection.socket, limits=limits)
+    except OSError as error:
+        raise AttemptError(f"Cannot read the certificates in SSL_CERT_FILE: {error}", retry=False) from None
+    except ImportError:
+        raise AttemptError("A SOCKS proxy is set. Run `pip install 'httpx[socks]'`.", retry=False) from None
+    except (ValueError, httpx.InvalidURL):
+        raise AttemptError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a proxy's URL.", retry=False) from None
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=_KEEP_ALIVE_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        max_field_size=_LONGEST_HEADER,
+    )
+    return AiohttpTransport(verify=tls, proxy=proxy, client=session)
+
+
+def _proxy(url: str, headers: tuple[tuple[str, str], ...]) -> httpx.Proxy:
+    """The transport sends a proxy's headers only to open a tunnel, but its user and password with every request."""
+    proxy = httpx.Proxy(url, headers=headers)
+    if proxy.headers.get("proxy-authorization", "").startswith("Basic "):
+        pair = base64.b64decode(proxy.headers.pop("proxy-authorization").removeprefix("Basic ")).decode()
+        user, _, password = pair.partition(":")
+        proxy.auth = (user, password)
+    return proxy
+
+
+def _chunks(response: httpx.Response) -> AsyncIterable[bytes]:
+    """A server streams a chunk for each token, and httpx's decoding layers would handle every one."""
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    return response.aiter_bytes() if "content-encoding" in response.headers else response.stream
+
+
+def _connection_failure(error: BaseException) -> AttemptError:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        message = f"The proxy answered HTTP {error.status}. Check HTTPS_PROXY."
+        return AttemptError(message, error.status, retry=error.status >= 500, may_have_acted=False)
+    if isinstance(error, aiohttp.ClientConnectorError):
+        cause = (
+            error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else error.os_error
+        )
+        advice = next((advice for sign, advice in _TLS_ADVICE.items() if sign in str(cause)), "")
+        said = "the connection was refused" if isinstance(cause, ConnectionRefusedError) else cause
+        return AttemptError(f"Could not connect: {said}. {advice}".strip(), retry=not advice, may_have_acted=False)
+    return AttemptError(f"The connection broke ({type(error).__name__}).")
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(text: str) -> tuple[httpx.URL, dict[str, str]]:
+    """The URL without its user and password, and the header that carries those."""
+    url = httpx.URL(text)
+    if not url.userinfo:
+        return url, {}
+    pair = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+    return url.copy_with(userinfo=b""), {"authorization": f"Basic {pair}"}
+
+
+@functools.cache
+def _tls_context() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+UNAVAILABLE = frozenset({408, 429, 502, 503, 504, 520, 521, 522, 523, 524, 529, 530})
+"""Statuses that say nothing about the request, whatever the service."""
+ABOUT_THE_REQUEST = (400, 413, 422)
+
+_NOT_PASSED_ON = (408, 429, 503, 521, 522, 523, 529, 530)
+"""Those of UNAVAILABLE which say that the service did nothing with the request."""
+_WRONG_REQUEST = ("invalid_request", "invalid_prompt", "badrequest", "exceed_context", "context_length", "too_large")
+_WRONG_ACCOUNT = re.compile(
+    "insufficient_quota|authentication_error|permission_error|not_found_error|billing_error|invalid_api_key"
+    "|api_key_invalid|credit balance is too low",
+    re.IGNORECASE,
+)
+_ADVICE = {
+    502: "The pod may be starting or stopped, or its server may not listen on 0.0.0.0 at that port.",
+    504: "A gateway timed out: keep streaming on, or lower max_tokens.",
+    524: "A gateway timed out: keep streaming on, or lower max_tokens.",
+}
+_FIELD_ADVICE = {
+    "chat_template_kwargs|structured_outputs|guided_choice|reasoning_effort": "Check the dialect: `harness doctor`.",
+    "stream_options": "Try --no-stream.",
+}
+_STREAM_OPENINGS = ("data:", ":", "event:", "error:", "id:", "retry:")
+_ERROR_LINE = re.compile(r"\nerror: *(\S.*)")
+
+
+def unavailable(response: Response) -> AttemptError:
+    status = response.status
+    message = f"HTTP {status}: {_gist(response.body)} {_ADVICE.get(status, '')}".strip()
+    retry_after = _retry_after(response.headers or {})
+    return AttemptError(message, status, retry_after=retry_after, may_have_acted=status not in _NOT_PASSED_ON)
+
+
+def model_server_failure(response: Response, key: str, *, route_exists: bool = False) -> AttemptError:
+    """Reads any status but 200 from a model server, or from what stands before it.
+
+    key: what to check if the server refuses it.
+    route_exists: the URL is known to be right, so a 404 that is not the server's own means that the server is gone.
+    """
+    status, gist, body = response.status, _gist(response.body), _json(response.body)
+    error = _error_in(body) or {}
+    if status == 404 and (not response.body.strip() or (route_exists and body is None)):
+        return AttemptError(f"HTTP 404: {gist} The pod may be stopped or starting, or its port not exposed.", 404)
+    is_the_accounts = bool(_WRONG_ACCOUNT.search(str(error)))
+    is_the_requests = status not in UNAVAILABLE and (status in ABOUT_THE_REQUEST or _names_wrong_request(error))
+    is_outage = (status in UNAVAILABLE or status >= 500) and not (is_the_accounts or is_the_requests)
+    if is_outage or "no workers available" in gist.lower():
+        return unavailable(response)
+    message = f"HTTP {status}: {gist} {_advice(response, gist, key)}".strip()
+    stops_run = is_the_accounts or not is_the_requests or status in (401, 403, 404, 405)
+    return AttemptError(message, status, retry=False, stops_run=stops_run)
+
+
+def read_model_reply(protocol: Protocol, body: str) -> str:
+    """A reply, streamed or whole, as the JSON of a whole one.
+
+    Raises AttemptError for an error, a page or a cut stream, all of which arrive with status 200.
+    """
+    text = storable(body.removeprefix("\ufeff").lstrip())
+    try:
+        reply, has_ended = _joined(protocol, text)
+        _raise_error_in(reply)
+        _raise_error_in({"error": protocol.fault(reply)})
+        if not has_ended:
+            raise AttemptError("The stream was cut before the reply ended.", 200)
+        protocol.answer(reply)
+    except TooDeep as error:
+        raise AttemptError(f"The reply is over a limit: it is {error}.", 200, retry=False, stops_run=False) from None
+    except MALFORMED as error:
+        raise not_a_reply(body) from error
+    return dumps(reply)
+
+
+def not_a_reply(body: str) -> AttemptError:
+    return AttemptError(f"HTTP 200, but not a reply: {_gist(body)}", 200)
+
+
+def _joined(protocol: Protocol, text: str) -> tuple[Json, bool]:
+    if text.startswith(_STREAM_OPENINGS):
+        events, done = _events(protocol.condense(text))
+    elif isinstance(whole := loads(text), list):
+        events, done = whole, False
+    else:
+        return whole, True
+    for event in events:
+        _raise_error_in(event)
+    return protocol.join(events, done=done)
+
+
+def _events(stream: str) -> tuple[list[Json], bool]:
+    """The data of each event, and whether the stream said that it was done."""
+    # An older llama.cpp sends this line, which is no part of the standard.
+    if error := _ERROR_LINE.search(f"\n{stream}"):
+        _raise_error_in({"error": _json(error[1]) or error[1]})
+    response = httpx.Response(200, headers={"content-type": "text/event-stream"}, text=f"{stream}\n\n")
+    texts = [text for event in EventSource(response).iter_sse() if (text := event.data.strip())]
+    events: list[Json] = []
+    for text in (text for data in texts for text in _documents(data)):
+        if text == "[DONE]":
+            return events, True
+        try:
+            events.append(loads(text))
+        except json.JSONDecodeError:
+            # A stream that is cut ends in half an event. Anywhere else, that would be a hole in the reply.
+            if not stream.endswith(text):
+                raise
+    return events, False
+
+
+def _documents(data: str) -> list[str]:
+    """An event's lines are one JSON document, unless the server left out the blank line between two events."""
+    return data.split("\n") if "\n" in data and _json(data) is None else [data]
+
+
+def _raise_error_in(body: object) -> None:
+    if not (error := _error_in(body)):
+        return
+    # RunPod's worker puts the server's status in the message.
+    embedded = re.search(r"(?:status|code|HTTP)\W{1,4}(\d{3})\b", str(error.get("message")), re.IGNORECASE)
+    code = str(error.get("code") or (embedded and embedded[1]))
+    status = int(code) if code.isdigit() else 500
+    is_the_accounts = bool(_WRONG_ACCOUNT.search(str(error))) or status in (401, 402, 403, 404)
+    is_refusal = is_the_accounts or _names_wrong_request(error) or (400 <= status < 500 and status not in UNAVAILABLE)
+    message = f"An error under HTTP 200: {_message(error)}"
+    raise AttemptError(message, 200, retry=not is_refusal, stops_run=is_the_accounts)
+
+
+def _error_in(body: object) -> Json | None:
+    """The error that a JSON body reports, whether nested, flat or a bare string."""
+    if isinstance(body, list) and body:
+        return _error_in(body[0])
+    if not isinstance(body, dict):
+        return None
+    if error := body.get("error"):
+        return error if isinstance(error, dict) else {"message": error}
+    return body if "error" in (body.get("object"), body.get("type")) else None
+
+
+def _names_wrong_request(error: Json) -> bool:
+    kind = f"{error.get('type')} {error.get('code')}".lower()
+    return any(sign in kind for sign in _WRONG_REQUEST)
+
+
+def _advice(response: Response, gist: str, key: str) -> str:
+    status = response.status
+    if status == 403 and "error code: 1010" in response.body:
+        return "Cloudflare blocked this client before the server saw the key. Check any proxy on the way."
+    if status in (401, 403) or "API_KEY_INVALID" in response.body:
+        return f"Check {key}."
+    if 300 <= status < 400:
+        location = (response.headers or {}).get("location", "").partition("?")[0]
+        return f"It redirects to {location}, where no key follows. Set that URL if it is right."
+    if status in (404, 405):
+        return "Check the URL and the model."
+    return next((advice for field, advice in _FIELD_ADVICE.items() if re.search(field, gist)), "")
+
+
+def _json(text: str) -> Any:
+    try:
+        return loads(text)
+    except ValueError:
+        return None
+
+
+def _message(error: Json) -> str:
+    return _sentence(str(error.get("message") or error))
+
+
+def _sentence(text: str) -> str:
+    """On one line, and ended, so that advice can follow it."""
+    words = " ".join(storable(text).split())
+    return words if words.endswith((".", "!", "?")) else f"{words}."
+
+
+def _gist(body: str) -> str:
+    """What a body says, on one line, and never a page of HTML."""
+    if error := _error_in(_json(body)):
+        return _message(error)
+    text = body[:65536].strip()
+    if text.startswith("<"):
+        title = re.search(r"<title>([^<]*)", text, re.IGNORECASE)
+        return f"an HTML page titled {' '.join(title[1].split())!r}." if title else "an HTML page."
+    return _sentence(text or "no body")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    stated = headers.get("retry-after", "")
+    for value, unit in ((headers.get("retry-after-ms", ""), 0.001), (stated, 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", value):
+            return float(value) * unit
+    try:
+        return max(0.0, parsedate_to_datetime(stated).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return 0

@@ -1,0 +1,447 @@
+"""Asking a model: the request, the server that answers it, and the checks that its reply must pass."""
+
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ValidationError
+
+from harness.encoding import dumps, loads, problems_in
+from harness.errors import InvalidReply, Refused
+from harness.events import Facts
+from harness.services import web
+from harness.services.protocols import CHAT, PROTOCOLS, STORED_AS
+from harness.services.protocols.base import CHOICE_KEY, MALFORMED, Answer, Json, Protocol, Question, ToolCall
+from harness.services.protocols.openai_chat import DIALECTS
+from harness.services.retry import AttemptError, Attempts
+from harness.services.service import SCRIPTED, Declared, HttpRequest, Registry, Request, Response, Service
+from harness.services.settings import Address, stated_settings, variable
+
+TEMPERATURE = 0.7
+"""What Qwen advises with thinking off."""
+MAX_TOKENS = 2048
+
+_SCRIPTED_OWNER = "scripted"
+"""A server that gives this as `owned_by` is labelled scripted wherever its answers show."""
+_FIRST_NEW_VLLM = (0, 12)
+"""From this version on, vLLM silently ignores `guided_choice`."""
+_PASSED_ON = ("anthropic-beta", "anthropic-version", "openai-beta")
+"""A client's headers that are safe at another host than the one that it named."""
+_IGNORED = "The server probably ignored the constraint; `harness doctor` checks that."
+_PROBLEMS_SHOWN = 5
+
+
+class ModelRequest(NamedTuple):
+    protocol: Protocol
+    fields: Json
+    streaming: Json
+    """The fields that ask for a stream. That is how a reply travels, and no part of the call's identity."""
+    written: HttpRequest | None = None
+    """As a client of the code's own wrote it."""
+
+    @classmethod
+    def of(cls, http: HttpRequest) -> "ModelRequest | None":
+        """None for a request that is not meant for a model."""
+        parts = urlsplit(http.url)
+        for protocol in STORED_AS.values():
+            if http.method == "POST" and (path := protocol.path.search(parts.path.rstrip("/"))):
+                with contextlib.suppress(ValueError):
+                    body = loads(http.content.decode("utf-8-sig"))
+                    found = isinstance(body, dict) and protocol.recognise(path, parts.query, body)
+                    return cls(protocol, *found, http) if found else None
+        return None
+
+    def request(self, service: str, stored_fields: Json | None = None) -> Request:
+        return Request(self.protocol.kind, service, self.protocol.target, dumps(stored_fields or self.fields), self)
+
+    def seeded(self, service: str) -> Request | Callable[[int], Request]:
+        """The request for any seed, where its protocol takes one."""
+        protocol, fields, streaming, written = self
+        if not protocol.takes_seed:
+            return self.request(service)
+        return lambda seed: ModelRequest(protocol, protocol.with_seed(fields, seed), streaming, written).request(
+            service
+        )
+
+
+class _ModelServer(Service):
+    """The rules for retries, outages and refusals, which hold in every protocol and for every way of calling."""
+
+    kind = "chat"
+
+    def __init__(self, declared: Declared, registry: Registry) -> None:
+        super().__init__(declared, registry)
+        self._answering: set[str] = set()
+        self._dialect = "generic"
+
+    async def send(self, request: Request, attempts: Attempts) -> Response:
+        asked: ModelRequest = request.outgoing
+        http = self._addressed(asked)
+        line = self.registry.network.line(self.name, urlsplit(http.url).netloc)
+        probe = functools.partial(self._probe, asked) if asked.protocol.kind == "chat" else None
+        return await line.call(functools.partial(self._attempt, asked.protocol, http), attempts, probe=probe)
+
+    def _addressed(self, asked: ModelRequest) -> HttpRequest:
+        raise NotImplementedError
+
+    def _not_answered(self, response: Response, url: str) -> Response:
+        """Raises AttemptError, unless the code is to be told the response."""
+        raise NotImplementedError
+
+    async def _attempt(self, protocol: Protocol, http: HttpRequest) -> Response:
+        from harness.services.http import read_model_reply
+
+        response = await self.registry.network.send(http)
+        if response.status != 200:
+            return self._not_answered(response, http.url)
+        reply = Response(200, read_model_reply(protocol, response.body))
+        self._answering.add(http.url)
+        return reply
+
+    async def _probe(self, like: ModelRequest) -> None:
+        greeting = [{"role": "user", "content": "Hi"}]
+        smallest = Question(like.fields.get("model", ""), self._dialect, greeting, 1, None, None, None, False, {})
+        fields = like.protocol.compose(smallest)
+        body = dumps(like.protocol.on_the_wire(fields, {})[1]).encode()
+        written = like.written and like.written._replace(content=body)
+        await self._attempt(like.protocol, self._addressed(ModelRequest(like.protocol, fields, {}, written)))
+
+
+class ModelEndpoint(_ModelServer):
+    """An endpoint, which has an address and a key of its own."""
+
+    @functools.cached_property
+    def address(self) -> Address:
+        return self.registry.address(self.declared)
+
+    async def identify(self, attempts: Attempts, recorded: Facts | None) -> Facts:
+        """Asks the server what it is. A recorded model settles the choice among several."""
+        line = self.registry.network.line(self.name, self.address.parts.netloc)
+        owners = await line.call(self._owners, attempts)
+        model = self.address.model or self._choose_model(owners, (recorded or {}).get("model"))
+        dialect = self.address.dialect or _dialect_of([owners.get(model, ""), *owners.values()])
+        # Old and new vLLM list their models alike; only /version, where it is exposed, tells them apart.
+        may_be_old = dialect == "vllm" and not self.address.dialect and self.address.runpod != "serverless"
+        self._dialect = "vllm-old" if may_be_old and await line.call(self._is_old_vllm, attempts) else dialect
+        facts = {"model": model, "dialect": self._dialect, "answered_by": _who(model, self._dialect, owners)}
+        return facts if self.address.protocol is CHAT else facts | {"protocol": self.address.protocol.name}
+
+    def presume(self, recorded: Facts) -> Facts:
+        """A model that the user names wins, so that another model's answers are never served in its place."""
+        model = stated_settings(self.name, self.declared.declared, self.registry.settings).model
+        if model in (None, recorded.get("model")):
+            return recorded
+        return recorded | {"model": model, "answered_by": model}
+
+    def _addressed(self, asked: ModelRequest) -> HttpRequest:
+        route, body = asked.protocol.on_the_wire(asked.fields, asked.streaming)
+        theirs = asked.written.headers if asked.written else {}
+        headers = {"content-type": "application/json"} | {name: theirs[name] for name in _PASSED_ON if name in theirs}
+        return self._to(route, "POST", headers, dumps(body).encode())._replace(
+            connection=asked.written and asked.written.connection
+        )
+
+    def _to(self, route: str, method: str, headers: Mapping[str, str], content: bytes = b"") -> HttpRequest:
+        address = self.address
+        url = address.api_root + route
+        if address.parts.query:
+            url += ("&" if "?" in route else "?") + address.parts.query
+        sent = {**address.protocol.headers, **headers, **address.headers}
+        return HttpRequest(method, url, sent, content, follows_redirects=True)
+
+    def _not_answered(self, response: Response, url: str) -> NoReturn:
+        raise self._failure(response, url)
+
+    def _failure(self, response: Response, url: str) -> AttemptError:
+        from harness.services.http import model_server_failure
+
+        address = self.address
+        key = address.key_variable if address.headers else f"{address.key_variable}, which is not set"
+        return model_server_failure(response, key, route_exists=url in self._answering or address.runpod == "pod")
+
+    async def _owners(self) -> dict[str, str]:
+        from harness.services.http import not_a_reply
+
+        http = self._to("/models", "GET", {})
+        response = await self.registry.network.send(http)
+        # On RunPod, a 404 is a wrong id or a stopped pod, and not a server that lists no models.
+        has_no_list = response.status in (404, 405, 501) and not self.address.runpod
+        if has_no_list and self.address.model:
+            return {}
+        if response.status != 200:
+            failure = self._failure(response, http.url)
+            if has_no_list:
+                failure.args = (f"{failure} If the server has no /v1/models, set {variable(self.name, 'model')}.",)
+            raise failure
+        try:
+            return self.address.protocol.models(loads(response.body))
+        except MALFORMED as error:
+            raise not_a_reply(response.body) from error
+
+    def _choose_model(self, owners: dict[str, str], recorded: str | None) -> str:
+        if len(owners) == 1:
+            return next(iter(owners))
+        if recorded and (recorded in owners or not owners):
+            return recorded
+        offer = f"offers {len(owners)} models ({', '.join(list(owners)[:8])})" if owners else "lists no model"
+        raise Refused(f"The endpoint {self.name!r} {offer}. Set {variable(self.name, 'model')}.")
+
+    async def _is_old_vllm(self) -> bool:
+        from harness.services.http import UNAVAILABLE, unavailable
+
+        url = self.address.api_root.removesuffix("/v1") + "/version"
+        response = await self.registry.network.send(self._to("", "GET", {})._replace(url=url))
+        if response.status in UNAVAILABLE:
+            raise unavailable(response)
+        # A build from source calls itself 0.1.dev.
+        version = re.search(r'"version"\s*:\s*"(\d+)\.(\d+)\.\d', response.body[:200])
+        return version is not None and tuple(map(int, version.groups())) < _FIRST_NEW_VLLM
+
+
+def _dialect_of(owners: list[str]) -> str:
+    known = (name for owner in owners for name, dialect in DIALECTS.items() if owner.lower() in dialect.owners)
+    return next(known, "generic")
+
+
+def _who(model: str, dialect: str, owners: dict[str, str]) -> str:
+    if owners.get(model, next(iter(owners.values()), "")) == _SCRIPTED_OWNER:
+        return f"{model} ({SCRIPTED})"
+    if list(owners.values()) == ["llamacpp"] and model not in owners:
+        # It answers to any name, with the one model that it has.
+        return f"{next(iter(owners))} (asked for as {model}) on {dialect}"
+    return f"{model} on {dialect}"
+
+
+class Captured(Declared):
+    """Whichever model server the code itself names."""
+
+    name = "captured"
+
+    def __init__(self, url: str) -> None:
+        self.parts = urlsplit(url)
+        self.key = (self.name, self.parts.netloc)
+
+
+class OwnServer(_ModelServer):
+    """The request goes out as the code wrote it, with the code's own key."""
+
+    async def identify(self, attempts: Attempts, recorded: Facts | None) -> Facts:
+        """Only a server on this machine can be the scripted one, so no other is asked."""
+        parts = self.declared.parts
+        if parts.hostname not in ("127.0.0.1", "localhost"):
+            return {}
+        try:
+            listed = await self.registry.network.send(
+                HttpRequest("GET", f"{parts.scheme}://{parts.netloc}/v1/models", {})
+            )
+        except AttemptError:
+            return recorded or {}
+        with contextlib.suppress(*MALFORMED):
+            if _SCRIPTED_OWNER in CHAT.models(loads(listed.body)).values():
+                return {"answered_by": SCRIPTED}
+        return {}
+
+    def stored(self, response: Response) -> Response:
+        if response.status == 200:
+            return super().stored(response)
+        return web.stored_response(response, self.registry.secrets)
+
+    def _addressed(self, asked: ModelRequest) -> HttpRequest:
+        assert asked.written is not None
+        return asked.written
+
+    def _not_answered(self, response: Response, url: str) -> Response:
+        from harness.services.http import ABOUT_THE_REQUEST, model_server_failure
+
+        failure = model_server_failure(response, "the key that the code sends", route_exists=url in self._answering)
+        # Existing code catches these, to shorten a prompt or drop a field.
+        is_catchable = response.status in ABOUT_THE_REQUEST and not (failure.retry or failure.stops_run)
+        if is_catchable or 300 <= response.status < 400:
+            return web.told_response(response)
+        raise failure
+
+
+def protocol_of(facts: Facts) -> Protocol:
+    return PROTOCOLS.get(facts.get("protocol", ""), CHAT)
+
+
+def question_for(
+    facts: Facts,
+    messages: Sequence[Mapping[str, Any]],
+    *,
+    max_tokens: int,
+    temperature: float | None = TEMPERATURE,
+    schema: "Schema | None" = None,
+    choices: Sequence[str] | None = None,
+    thinking: bool | Json = False,
+    fields: Mapping[str, Any] = {},
+    regenerations: int = 0,
+) -> Question:
+    """Raises ValueError for a call that cannot go well, before it is paid for."""
+    if choices is not None and (schema is not None or not _are_words(choices)):
+        raise ValueError("give `choices` as a list of words with no space around them, and without `schema`")
+    if type(max_tokens) is not int or max_tokens < 1:
+        raise ValueError("max_tokens must be a whole number above 0: a reply with no cap can run for ever")
+    if "stream" in fields or "stream_options" in fields:
+        raise ValueError("streaming is a setting of the run, not of a call")
+    model = fields.get("model", facts.get("model"))
+    dialect = facts["dialect"] if facts.get("dialect") in DIALECTS else "generic"
+    if DIALECTS[dialect].refuses_temperature(model or ""):
+        temperature = None
+    elif temperature == 0 and regenerations:
+        # At temperature 0 a new seed changes nothing, so a regeneration would repeat what was rejected.
+        temperature = TEMPERATURE
+    if type(fields.get("seed")) is int:
+        fields = {**fields, "seed": fields["seed"] + regenerations}
+    return Question(
+        model, dialect, messages, max_tokens, temperature, schema and schema.json, choices, thinking, fields
+    )
+
+
+def _are_words(choices: Sequence[object]) -> bool:
+    is_listed = bool(choices) and not isinstance(choices, str)
+    return is_listed and all(isinstance(word, str) and word and word == word.strip() for word in choices)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    """With `choices`, exactly one of them."""
+    data: Any
+    """With `schema`, the valid JSON, or an instance if the schema is a pydantic model. None with tool calls."""
+    tool_calls: list[ToolCall]
+    finish_reason: str | None
+    message: dict[str, Any]
+    """The assistant's message, ready to be added to a conversation."""
+    raw: dict[str, Any]
+    """The whole reply, as the server gave it."""
+    reasoning: str = ""
+
+
+class Schema(NamedTuple):
+    json: dict[str, Any]
+    model: type[BaseModel] | None = None
+
+    @classmethod
+    def of(cls, schema: Mapping[str, Any] | type[BaseModel]) -> "Schema":
+        """Raises ValueError for a broken schema, before a call is paid for."""
+        if isinstance(schema, type):
+            return cls(_model_schema(schema), schema)
+        _validator(dumps(schema))
+        return cls(dict(schema))
+
+
+def schema_problems(schema: Mapping[str, Any], value: object) -> list[str]:
+    """Each way in which `value` breaks a JSON Schema, as "field: cause", in a stable order."""
+    errors = _validator(dumps(schema)).iter_errors(value)
+    return sorted(f"{error.json_path.removeprefix('$.')}: {error.message[:300]}" for error in errors)
+
+
+def read_reply(protocol: Protocol, question: Question, raw: Json, schema: Schema | None, *, check: bool) -> Reply:
+    """Raises InvalidReply unless `check` is off. A server can ignore a constraint and still answer 200."""
+    answer = protocol.answer(raw)
+    text, data, tool_calls = answer.text, None, []
+    if question.thinking and "</think>" in text:
+        text = text.partition("</think>")[2].lstrip()
+    if check:
+        _check_ending(protocol, question, answer, text)
+        tool_calls = [
+            call._replace(arguments=_parsed(call.arguments, f"The call of {call.name}")) for call in answer.tool_calls
+        ]
+    only_calls_tools = tool_calls and not text.strip() and question.choices is None
+    if check and not only_calls_tools:
+        _check_text(answer, text)
+        if question.choices is not None:
+            text = _chosen(text, question.choices, wrapped=protocol.wraps_choice(question.dialect))
+        elif schema is not None:
+            data = _conforming(text, schema)
+    return Reply(text, data, tool_calls, answer.finish_reason, protocol.message(raw), raw, answer.reasoning)
+
+
+def _check_ending(protocol: Protocol, question: Question, answer: Answer, text: str) -> None:
+    may_hide_it = question.dialect in protocol.hides_truncation
+    if answer.finish_reason == "length" or (may_hide_it and answer.usage.completion_tokens == question.max_tokens):
+        _invalid("truncated", "The reply was truncated at the token cap; max_tokens raises it.", text.rstrip())
+    if answer.refusal or answer.finish_reason == "content_filter":
+        _invalid("refusal", f"The model or its filter refused: {answer.refusal or answer.finish_reason}", text)
+
+
+def _check_text(answer: Answer, text: str) -> None:
+    if not text.strip():
+        if answer.reasoning:
+            advice = "Check the server's reasoning parser."
+            _invalid("empty", f"The content is empty and the reasoning field is not. {advice}")
+        _invalid("empty", "The reply has no content.")
+    if "think>" in text and shows_thinking(text):
+        _invalid("thinking", "Thinking leaked into the reply. Check that the server can switch it off.", text)
+
+
+def shows_thinking(text: str) -> bool:
+    """Some models leave the opening tag to their template. Tags that a reply only quotes are not thinking."""
+    before, closed, _ = text.partition("</think>")
+    is_quoted = "<think>" in before or before.endswith(("`", "'")) or text.lstrip().startswith(('{"', "{\n", '["'))
+    return text.lstrip().startswith("<think>") or bool(closed and not is_quoted)
+
+
+def _invalid(by: str, reason: str, output: str = "") -> NoReturn:
+    raise InvalidReply(reason, output=output, by=by)
+
+
+def _parsed(text: str, what: str, advice: str = "") -> Any:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not a JSON number")
+
+    try:
+        return loads(text, parse_constant=refuse)
+    except ValueError as error:
+        _invalid("json", f"{what} is not valid JSON ({error}). {advice}".strip(), text)
+
+
+def _chosen(text: str, choices: Sequence[str], *, wrapped: bool) -> str:
+    word = text.strip()
+    if wrapped and word.startswith("{"):
+        answer = _parsed(word, "The reply", _IGNORED)
+        word = answer[CHOICE_KEY] if answer.keys() == {CHOICE_KEY} else word
+    if word not in choices:
+        _invalid("choice", f"The reply {text[:80]!r} is not one of {', '.join(choices)}. {_IGNORED}", text)
+    return word
+
+
+def _conforming(text: str, schema: Schema) -> Any:
+    data = _parsed(text, "The reply", _IGNORED)
+    if schema.model is None:
+        problems = schema_problems(schema.json, data)
+    else:
+        try:
+            return schema.model.model_validate_json(text, strict=True)
+        except ValidationError as error:
+            problems = [f"{problem.field or '$'}: {problem.cause}" for problem in problems_in(error)]
+    if problems:
+        _invalid("schema", f"The reply breaks the schema. {'; '.join(problems[:_PROBLEMS_SHOWN])}", text)
+    return data
+
+
+@functools.cache
+def _model_schema(model: type[BaseModel]) -> dict[str, Any]:
+    return model.model_json_schema()
+
+
+@functools.lru_cache(maxsize=256)
+def _validator(schema_text: str) -> Any:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    schema = json.loads(schema_text)
+    kind = validator_for(schema, default=Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"the schema is not valid at {error.json_path}: {error.message}") from None
+    # An empty registry, so that a $ref never reaches the network.
+    return kind(schema, registry=Registry())

@@ -1,0 +1,266 @@
+"""Retries, pace, and noticing that a service is down. Every case and every way of calling shares them."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from harness.encoding import for_terminal
+from harness.errors import Blocked, Refused
+from harness.services.secrets import Secrets
+from harness.services.settings import LiveSettings
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
+
+T = TypeVar("T")
+Probe = Callable[[], Awaitable[object]]
+"""The smallest request that a working service answers. It raises AttemptError as any attempt does."""
+
+RETRIES = 3
+_LONGEST_BACKOFF = 10
+_LONGEST_RETRY_AFTER = 120
+_LOST_CALLS_WHEN_DOWN = 2
+"""One call can fail for its own reasons, such as its length. Two, with no answer meanwhile, may be an outage."""
+_PERHAPS_THE_CALLS_FAULT = (None, 200, 500, 504, 524)
+_PROBE_SECONDS = 10
+_MESSAGE_LENGTH = 600
+_NOT_REPEATED = (
+    "It may have acted on the request, so that was not sent again. "
+    "If repeating it is safe, give it an Idempotency-Key header, or ctx.http `idempotent=True`."
+)
+
+logger = logging.getLogger("harness")
+
+
+class AttemptError(Exception):
+    """One attempt brought no answer."""
+
+    def __init__(
+        self,
+        message: str,
+        status: int | None = None,
+        *,
+        retry: bool = True,
+        retry_after: float = 0,
+        stops_run: bool = True,
+        may_have_acted: bool = True,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry = retry
+        self.retry_after = retry_after
+        self.stops_run = stops_run
+        """Of one that no retry can help: whether every other request would meet it too."""
+        self.may_have_acted = may_have_acted
+        """False if the service is known to have done nothing with the request."""
+
+
+class Attempts:
+    """Counts and times the attempts of one live call."""
+
+    def __init__(self, on_failure: Callable[["Attempts", AttemptError], None] | None = None) -> None:
+        self.number = 0
+        self._began = time.perf_counter()
+        self._on_failure = on_failure
+
+    def begin(self) -> None:
+        self.number += 1
+        self._began = time.perf_counter()
+
+    def failed(self, error: AttemptError) -> None:
+        if self._on_failure:
+            self._on_failure(self, error)
+
+    def elapsed_ms(self) -> float:
+        """Since the latest attempt began, so that waiting in line is not counted as latency."""
+        return round((time.perf_counter() - self._began) * 1000, 2)
+
+
+class Line:
+    """The way to one service at one host. It is used on the I/O loop alone."""
+
+    def __init__(self, name: str, settings: LiveSettings, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._name = name
+        self._settings = settings
+        self._down = asyncio.Event()
+        self._cause = ""
+        self._answers = self._lost_calls = 0
+        self._failing_since: float | None = None
+        self._said_waiting = False
+        self._least_gap = self._gap = 1 / settings.rate if settings.rate else 0.0
+        self._last_sent = self._paused_until = self._slowed_at = 0.0
+        self._turn = asyncio.Lock()
+        self._probing = asyncio.Lock()
+
+    async def call(
+        self,
+        attempt: Callable[[], Awaitable[T]],
+        attempts: Attempts,
+        *,
+        probe: Probe | None = None,
+        repeatable: bool = True,
+    ) -> T:
+        """Raises Blocked when retries are spent or the service is down, and Refused when no retry can help.
+
+        repeatable: whether the request may be sent again after the service may have acted on it.
+        """
+        try:
+            return await self._try(attempt, attempts)
+        except AttemptError as error:
+            first = [error]
+        answers_before = self._answers
+
+        async def again() -> T:
+            # Most calls need no retry, so tenacity is only set up now, and is handed the first failure.
+            if first:
+                raise first.pop()
+            return await self._try(attempt, attempts)
+
+        def is_retried(error: BaseException) -> bool:
+            return isinstance(error, AttemptError) and error.retry and (repeatable or not error.may_have_acted)
+
+        from tenacity import AsyncRetrying, retry_if_exception
+
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(is_retried),
+            stop=self._stop_rule(),
+            wait=self._backoff,
+            sleep=self._sleep,
+            reraise=True,
+        )
+        try:
+            answer: T = await retrying(again)
+        except AttemptError as error:
+            if not error.retry:
+                refusal = f"The endpoint {self._name!r} refused the call. {error}"
+                raise Refused(refusal, stops_run=error.stops_run) from None
+            if not is_retried(error):
+                raise self._blocked(f"{error} {_NOT_REPEATED}") from None
+            await self._note_lost_call(error, answers_before, probe)
+            raise self._blocked(str(error)) from None
+        return answer
+
+    async def _try(self, attempt: Callable[[], Awaitable[T]], attempts: Attempts) -> T:
+        if self._gap or self._paused_until > time.monotonic():
+            await self._wait_for_turn()
+        if self._down.is_set():
+            raise self._blocked(self._cause)
+        attempts.begin()
+        sent_at = time.monotonic()
+        try:
+            answer = await attempt()
+        except AttemptError as error:
+            # Cut only after redacting, or half a key could remain.
+            error.args = (self._secrets.remove_from_message(str(error))[:_MESSAGE_LENGTH],)
+            attempts.failed(error)
+            if error.retry:
+                self._note_failure(error, sent_at)
+            raise
+        self._note_answer()
+        return answer
+
+    def _note_answer(self) -> None:
+        self._answers += 1
+        self._lost_calls, self._failing_since, self._said_waiting = 0, None, False
+        self._gap = max(self._least_gap, self._gap * 0.95 if self._gap > 0.001 else 0)
+
+    def _note_failure(self, error: AttemptError, sent_at: float) -> None:
+        now, settings = time.monotonic(), self._settings
+        self._failing_since = self._failing_since or now
+        if error.retry_after > max(_LONGEST_RETRY_AFTER, settings.wait):
+            self._go_down(f"{error} It asks for {error.retry_after:.0f} s; --wait allows that.")
+        elif error.retry_after > _LONGEST_BACKOFF:
+            self._say_waiting(error.retry_after, error)
+        # Requests that were already in flight report the same limit, so they slow the run only once.
+        if error.status == 429 and sent_at >= self._slowed_at:
+            self._slowed_at = now
+            self._gap = max(self._least_gap, min(max(self._gap * 2, settings.backoff / 10), _LONGEST_BACKOFF))
+            self._paused_until = now + (error.retry_after or settings.backoff)
+
+    async def _note_lost_call(self, error: AttemptError, answers_before: int, probe: Probe | None) -> None:
+        """Calls that fail for their own reasons come first in a resumed run, and must not stop it each time."""
+        async with self._probing:
+            if self._answers != answers_before or self._down.is_set():
+                return
+            self._lost_calls += 1
+            if self._lost_calls < _LOST_CALLS_WHEN_DOWN:
+                return
+            if probe and error.status in _PERHAPS_THE_CALLS_FAULT and await self._is_up(probe):
+                self._note_answer()
+            if self._answers == answers_before:
+                self._go_down(str(error))
+
+    async def _is_up(self, probe: Probe) -> bool:
+        await self._wait_for_turn()
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await probe()
+        except TimeoutError:
+            return False
+        except AttemptError as error:
+            # A service that refuses the probe is up, or it could not have answered at all.
+            return not error.retry
+        return True
+
+    def _go_down(self, cause: str) -> None:
+        self._cause = cause
+        self._down.set()
+
+    async def _wait_for_turn(self) -> None:
+        async with self._turn:
+            while not self._down.is_set():
+                remaining = max(self._last_sent + self._gap, self._paused_until) - time.monotonic()
+                if remaining <= 0:
+                    break
+                await self._sleep(remaining)
+            self._last_sent = time.monotonic()
+
+    def _stop_rule(self) -> Callable[["RetryCallState"], bool]:
+        """Under --wait, only failures while other calls are answered use up a call's retries."""
+        answers_seen, own_failures = self._answers, 0
+
+        def is_spent(state: "RetryCallState") -> bool:
+            nonlocal answers_seen, own_failures
+            own_failures += self._answers != answers_seen
+            answers_seen = self._answers
+            if state.attempt_number <= RETRIES:
+                return False
+            now = time.monotonic()
+            if own_failures >= RETRIES or now >= (self._failing_since or now) + self._settings.wait:
+                return True
+            self._say_waiting(self._settings.wait, _error_of(state))
+            return False
+
+        return is_spent
+
+    def _say_waiting(self, seconds: float, error: AttemptError) -> None:
+        if not self._said_waiting:
+            self._said_waiting = True
+            logger.warning(
+                "Waiting up to %.0f s for the endpoint %r. %s", seconds, self._name, for_terminal(str(error))
+            )
+
+    def _backoff(self, state: "RetryCallState") -> float:
+        asked = _error_of(state).retry_after
+        ceiling: float = min(self._settings.backoff * 2 ** min(state.attempt_number - 1, 20), _LONGEST_BACKOFF)
+        # Its own generator, so that a suite's seeded `random` draws the same numbers live and replayed.
+        return asked + random.SystemRandom().uniform(0 if asked else ceiling / 2, ceiling)
+
+    async def _sleep(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._down.wait()
+
+    def _blocked(self, cause: str) -> Blocked:
+        return Blocked(f"The endpoint {self._name!r} did not answer. {cause}")
+
+
+def _error_of(state: "RetryCallState") -> AttemptError:
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, AttemptError)
+    return error

@@ -1,0 +1,226 @@
+"""HTTP calls to anything that is not a model, and the form in which HTTP is stored.
+
+That form has no host, no credential, and nothing that differs each time.
+"""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from harness.encoding import dumps
+from harness.errors import Refused
+from harness.services.retry import Attempts
+from harness.services.secrets import MASK, SECRET_FIELD, SECRET_NAME, Secrets
+from harness.services.service import Declared, Endpoint, HttpRequest, Request, Response, Service
+from harness.services.settings import DEFAULT, parse_url, variable
+
+BASE64 = "content-transfer-encoding"
+"""The header that marks a stored body as binary."""
+
+_KEPT_HEADER = re.compile(
+    r"content-(type|disposition|language|range)|etag|last-modified|link|(operation-)?location"
+    r"|x-(total|page|pagination|per-page|next|prev)[\w-]*"
+)
+_TOKEN = re.compile(rf"{SECRET_FIELD.pattern}|(refresh|id)[-_]?token", re.IGNORECASE)
+_CREDENTIAL = re.compile(rf"{_TOKEN.pattern}|password|client[-_]?assertion", re.IGNORECASE)
+_CURSOR = re.compile(r"page|next|continuation|sync", re.IGNORECASE)
+_GENERATED = re.compile(r"(?=.*\d)\S{16,}")
+_BOUNDARY = re.compile(r'boundary="?([^";\s]+)')
+_BETWEEN_COOKIES = re.compile(r", (?=[^;,=\s]+=)")
+_IDEMPOTENT = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE")
+
+
+class AnyHost(Declared):
+    """Stands for whatever a whole URL names."""
+
+    name = "http"
+    key = ("http",)
+
+
+class WebRequest(NamedTuple):
+    http: HttpRequest
+    """Its URL is whole, or a path under the endpoint's address."""
+    in_api: bool = False
+    """The path is under the endpoint's API routes."""
+    idempotent: bool = False
+
+    def request(self, service: str) -> Request:
+        request = stored_request(service, self.http)
+        # A stored token is masked, so reusing it would lock the later live calls out.
+        request.outgoing, request.reusable = self, b"grant_type" not in self.http.content
+        return request
+
+
+class WebService(Service):
+    kind = "http"
+
+    async def send(self, request: Request, attempts: Attempts) -> Response:
+        from harness.services.http import UNAVAILABLE, unavailable
+
+        asked: WebRequest = request.outgoing
+        http, network = self._addressed(asked), self.registry.network
+
+        async def attempt() -> Response:
+            response = await network.send(http)
+            if response.status in UNAVAILABLE:
+                raise unavailable(response)
+            return told_response(response)
+
+        repeatable = asked.idempotent or http.method in _IDEMPOTENT or "idempotency-key" in http.headers
+        return await network.line(self.name, urlsplit(http.url).netloc).call(attempt, attempts, repeatable=repeatable)
+
+    def stored(self, response: Response) -> Response:
+        return stored_response(response, self.registry.secrets)
+
+    def _addressed(self, asked: WebRequest) -> HttpRequest:
+        http, settings = asked.http, self.registry.settings
+        if not isinstance(self.declared, Endpoint):
+            return http._replace(url=parse_url(http.url, "The URL given to ctx.http").geturl())
+        # Unlike a model, a web service cannot be stood in for by the default endpoint.
+        has_address = settings.endpoint(self.name).base_url or self.declared.declared.base_url
+        if not (has_address or asked.in_api or self.name == DEFAULT):
+            raise Refused(f"The endpoint {self.name!r} has no address. Set {variable(self.name, 'base_url')}.")
+        address = self.registry.address(self.declared)
+        if asked.in_api:
+            address = address._replace(parts=address.parts._replace(path=urlsplit(address.api_root).path))
+        return http._replace(url=address.url(http.url), headers={**address.headers, **http.headers})
+
+
+def stored_request(service: str, http: HttpRequest) -> Request:
+    """The request's identity: no host, no headers, and no value of a field that holds a key."""
+    content = http.content
+    if boundary := _BOUNDARY.search(http.headers.get("content-type", "")):
+        # Clients draw it at random.
+        content = content.replace(b"--" + boundary[1].encode(), b"--boundary")
+    try:
+        body = _without_keys(content.decode()) if _is_form(http) else _without_key_fields(content.decode())
+    except UnicodeDecodeError:
+        body = f"sha256:{hashlib.sha256(content).hexdigest()}"
+    path, _, query = re.sub(r"^\w+://[^/?#]*|#.*", "", http.url).partition("?")
+    target = f"{http.method.upper()} /{path.lstrip('/')}"
+    query = _without_keys(query)
+    return Request("http", service, f"{target}?{query}" if query else target, body)
+
+
+def told_response(response: Response) -> Response:
+    """With only the headers that are stored, so that code cannot come to rest on one that a replay lacks."""
+    headers = response.headers or {}
+    kept = {name: headers[name] for name in headers if name == "set-cookie" or _KEPT_HEADER.fullmatch(name)}
+    return Response(response.status, response.body, kept)
+
+
+def stored_response(response: Response, secrets: Secrets) -> Response:
+    learn_what_was_issued(response, secrets)
+    headers = {name: secrets.mask(value) for name, value in (response.headers or {}).items() if name != "set-cookie"}
+    if names := [cookie.partition("=")[0] for cookie in cookies_set(response.headers or {})]:
+        headers["set-cookie"] = ", ".join(f"{name}={MASK}; Path=/" for name in names)
+    mask = secrets.remove_from_message if response.status in (401, 403) else secrets.mask
+    content = mask(response.body).encode(errors="surrogateescape")
+    try:
+        return Response(response.status, content.decode(), headers)
+    except UnicodeDecodeError:
+        return Response(response.status, base64.b64encode(content).decode(), headers | {BASE64: "base64"})
+
+
+def headers_and_content(response: Response) -> tuple[list[tuple[str, str]], bytes]:
+    """What a client is handed for a live or a stored response."""
+    headers = {"content-type": "application/json"} if response.headers is None else dict(response.headers)
+    is_binary = headers.pop(BASE64, None)
+    content = base64.b64decode(response.body) if is_binary else response.body.encode(errors="surrogateescape")
+    cookies = [("set-cookie", cookie) for cookie in cookies_set(headers)]
+    lines = sorted((name, value) for name, value in headers.items() if name != "set-cookie")
+    return [*lines, *cookies, ("content-length", str(len(content)))], content
+
+
+def learn_credentials(http: HttpRequest, secrets: Secrets, fields: Mapping[str, Any] | None = None) -> None:
+    """`fields` are those of the body, if it has been parsed already."""
+    secrets.add_url(http.url)
+    secrets.add_all(_in_headers(http.headers))
+    pairs = _pairs(urlsplit(http.url).query)
+    if fields is None:
+        body = http.content.decode(errors="replace")
+        pairs, fields = (pairs + _pairs(body), {}) if _is_form(http) else (pairs, _fields(body))
+    secrets.add_all(value for name, value in pairs if _is_key(name, value))
+    secrets.add_all(_values(fields, _CREDENTIAL))
+
+
+def learn_what_was_issued(response: Response, secrets: Secrets) -> None:
+    """As in the answer to a login."""
+    cookies = [cookie.partition(";")[0].partition("=")[2] for cookie in cookies_set(response.headers or {})]
+    secrets.add_all(filter(_GENERATED.fullmatch, cookies + _values(_fields(response.body), _TOKEN)))
+
+
+def body_bytes(body: Any) -> bytes:
+    """From any of the shapes in which vcrpy holds a body."""
+    if hasattr(body, "read"):
+        body = body.read()
+    if isinstance(body, str):
+        return body.encode(errors="backslashreplace")
+    if isinstance(body, bytes | bytearray | memoryview):
+        return bytes(body)
+    if isinstance(body, Iterator):
+        return b"".join(map(body_bytes, body))
+    # aiohttp's JSON is recorded before it is encoded.
+    return b"" if body is None else dumps(body).encode()
+
+
+def without_key_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | dict.fromkeys(filter(_CREDENTIAL.fullmatch, fields), MASK)
+
+
+def cookies_set(headers: Mapping[str, str]) -> list[str]:
+    """A line for each cookie, as the server sent them."""
+    return [line for line in _BETWEEN_COOKIES.split(headers.get("set-cookie", "")) if "=" in line.partition(";")[0]]
+
+
+def _in_headers(headers: Mapping[str, str]) -> list[str]:
+    found: list[str] = []
+    for name, value in headers.items():
+        if name == "cookie":
+            found += filter(_GENERATED.fullmatch, (cookie.partition("=")[2] for cookie in value.split(";")))
+        elif SECRET_NAME.search(name):
+            found += value.split()[-1:]
+    return found
+
+
+def _is_form(http: HttpRequest) -> bool:
+    # urllib gives any body this type.
+    return "x-www-form-urlencoded" in http.headers.get("content-type", "") and not http.content.startswith((b"{", b"["))
+
+
+def _is_key(name: str, value: str) -> bool:
+    """A bare `key` or `token` is often plain data, so its value decides."""
+    if _CREDENTIAL.fullmatch(name):
+        return True
+    may_be = name.lower() in ("key", "sig") or (SECRET_NAME.search(name) and not _CURSOR.search(name))
+    return bool(may_be and _GENERATED.fullmatch(value))
+
+
+def _pairs(query: str) -> list[tuple[str, str]]:
+    return parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
+
+
+def _without_keys(query: str) -> str:
+    pairs = [(name, MASK if _is_key(name, value) else value) for name, value in _pairs(query)]
+    return urlencode(pairs, errors="surrogateescape")
+
+
+def _without_key_fields(body: str) -> str:
+    fields = _fields(body)
+    return dumps(without_key_fields(fields)) if any(map(_CREDENTIAL.fullmatch, fields)) else body
+
+
+def _values(fields: Mapping[str, Any], names: re.Pattern[str]) -> list[str]:
+    return [value for name, value in fields.items() if isinstance(value, str) and names.fullmatch(name)]
+
+
+def _fields(body: str) -> dict[str, object]:
+    """Those of a JSON object, and none of any other body."""
+    try:
+        return dict(json.loads(body)) if body.lstrip().startswith("{") else {}
+    except (ValueError, RecursionError):
+        return {}

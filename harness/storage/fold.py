@@ -1,0 +1,168 @@
+"""Moves journals into the log, by run and sequence number, so that folding twice is harmless."""
+
+import contextlib
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import duckdb
+from filelock import Timeout
+
+from harness.encoding import MEGABYTE
+from harness.errors import LogError
+from harness.events import LOG_FORMAT
+from harness.storage import database
+from harness.storage.database import Connection
+from harness.storage.journal import SEGMENT_BYTES, journal_folder, run_lock
+
+logger = logging.getLogger("harness")
+
+_STEPS = 16
+_LARGEST_STEP = 32 * MEGABYTE
+
+# Threads share one DuckDB instance, so its file lock does not keep them apart.
+_folding = threading.Lock()
+
+
+def segments(store: Path) -> list[Path]:
+    return sorted(journal_folder(store).glob("*.jsonl"))
+
+
+def fold(store: Path, *, patience: float) -> None:
+    """Brings the log up to date with every journal, running or not. Raises LogHeld if it cannot get the file."""
+
+    def update(connection: Connection) -> None:
+        if not database.views_are_current(connection, store):
+            database.upgrade(connection)
+        fold_into(connection, store)
+
+    try:
+        if not store.exists():
+            database.create(store)
+        with _folding:
+            database.frugally(lambda: database.connect(store, read_only=False, patience=patience), update)
+    except (OSError, duckdb.Error) as error:
+        raise LogError(
+            f"Cannot update the log {store}: {str(error).splitlines()[0]}\n"
+            f"Its events are kept in {journal_folder(store)}. Free some space or make it writable, then try again."
+        ) from error
+
+
+def fold_into(connection: Connection, store: Path) -> None:
+    folder = journal_folder(store)
+    running = {run_id: _is_running(folder, run_id) for run_id in dict.fromkeys(map(_run_of, segments(store)))}
+    # Listed again after the locks are tried: until then a run could still add a segment.
+    files = [file for file in segments(store) if _run_of(file) in running]
+    last = {_run_of(file): file for file in files}
+    for batch in _batches(files):
+        _insert_sound_lines(connection, batch)
+        if any(_format_of(content) == 1 for content in batch.values()):
+            database.add_missing_answers(connection)
+        if ended := [run_id for file in batch if file == last[run_id := _run_of(file)] and not running[run_id]]:
+            parameters = {"runs": ",".join(ended), "now": time.time_ns() // 1000}
+            connection.execute(database.sql_file("abandon.sql"), parameters)
+        for file, content in batch.items():
+            run_id = _run_of(file)
+            if running[run_id] and file == last[run_id]:
+                continue
+            if content and not content.endswith(b"\n"):
+                logger.warning(
+                    "%s ends in half an event, which was dropped. `harness resume %s` finishes the run.", file, run_id
+                )
+            file.unlink()
+        for run_id in ended:
+            with contextlib.suppress(OSError):
+                (folder / f"{run_id}.lock").unlink()
+
+
+def _run_of(segment: Path) -> str:
+    return segment.name.partition(".")[0]
+
+
+def _is_running(folder: Path, run_id: str) -> bool:
+    try:
+        with run_lock(folder, run_id).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def _batches(files: list[Path]) -> Iterator[dict[Path, bytes]]:
+    """A test session leaves thousands of tiny journals, and a statement for each would scan the log as often."""
+    batch: dict[Path, bytes] = {}
+    size = 0
+    # Small steps keep an ordinary run's memory low; large ones keep a huge run from scanning the log too often.
+    full = min(max(len(files) * SEGMENT_BYTES // _STEPS, SEGMENT_BYTES), _LARGEST_STEP)
+    for file in files:
+        # An import that fails takes its journal back.
+        with contextlib.suppress(FileNotFoundError):
+            batch[file] = file.read_bytes()
+            _check_format(file, batch[file])
+            size += len(batch[file])
+        if size >= full:
+            yield batch
+            batch, size = {}, 0
+    if batch:
+        yield batch
+
+
+def _format_of(lines: bytes) -> int:
+    version = lines[:80].partition(b'"format":')[2].partition(b",")[0]
+    return int(version) if version.isdigit() else LOG_FORMAT
+
+
+def _check_format(file: Path, lines: bytes) -> None:
+    if (version := _format_of(lines)) > LOG_FORMAT:
+        raise LogError(f"The journal {file} has format {version}; this release reads up to {LOG_FORMAT}. Upgrade it.")
+
+
+def _insert_sound_lines(connection: Connection, batch: dict[Path, bytes]) -> None:
+    whole_lines = {file: memoryview(content)[: content.rfind(b"\n") + 1] for file, content in batch.items()}
+    if _insert(connection, list(map(_run_of, batch)), whole_lines.values()):
+        return
+    for file, lines in whole_lines.items():
+        if _insert(connection, [_run_of(file)], [lines]):
+            continue
+        kept = file.with_suffix(".damaged")
+        kept.write_bytes(batch[file])
+        logger.warning(
+            "%s is damaged at line %s. Its other events are in the log, and a copy is in %s. "
+            "`harness resume` repeats any call that was lost.",
+            file,
+            ", ".join(map(str, _insert_around_damage(connection, _run_of(file), bytes(lines).splitlines(True))[:5])),
+            kept.name,
+        )
+
+
+def _insert_around_damage(connection: Connection, run_id: str, lines: list[bytes], first: int = 1) -> list[int]:
+    """Halves what DuckDB refuses, so that one bad line does not cost a run its other calls. Returns the bad lines."""
+    if not any(f'"{run_id}"'.encode() in line for line in lines):
+        return list(range(first, first + len(lines)))
+    if _insert(connection, [run_id], lines):
+        return []
+    if not (half := len(lines) // 2):
+        return [first]
+    earlier = _insert_around_damage(connection, run_id, lines[:half], first)
+    return earlier + _insert_around_damage(connection, run_id, lines[half:], first + half)
+
+
+def _insert(connection: Connection, run_ids: list[str], pieces: Iterable[bytes | memoryview]) -> bool:
+    """Returns False, with nothing inserted, if a line is not an event."""
+    # A copy, since a journal may be growing, and DuckDB reads `*` and `[` in a path as a pattern.
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "events.jsonl")
+        with copy.open("wb") as file:
+            file.writelines(pieces)
+        parameters = {"runs": ",".join(run_ids), "path": str(copy), "longest": copy.stat().st_size + 1024}
+        connection.begin()
+        try:
+            connection.execute(database.sql_file("read_journal.sql"), parameters)
+            connection.execute(database.sql_file("fold.sql"))
+        except (duckdb.InvalidInputException, duckdb.ConstraintException, duckdb.ConversionException):
+            connection.rollback()
+            return False
+    connection.commit()
+    return True

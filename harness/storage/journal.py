@@ -1,0 +1,123 @@
+"""A run's own append-only files beside the log, so that a run never holds the log itself."""
+
+import contextlib
+import os
+import threading
+import time
+from pathlib import Path
+from typing import BinaryIO, TypeVar, cast
+
+from filelock import FileLock
+
+from harness.encoding import MEGABYTE
+from harness.errors import LogError
+from harness.events import LOG_FORMAT, Event
+from harness.services.secrets import Secrets
+
+SEGMENT_BYTES = 2 * MEGABYTE
+"""Bounds the smallest step of a fold, and what a query during a run reads again."""
+_BUFFERED_EVENTS = 512
+_READ_BY_A_REPLAY = {"target", "request", "headers", "response"}
+"""A call's stored copy comes masked, with the names that a replay restores its secrets by."""
+
+E = TypeVar("E", bound=Event)
+
+
+def journal_folder(store: Path) -> Path:
+    return store.with_name(store.name + ".journal")
+
+
+def new_run_id() -> str:
+    return os.urandom(6).hex()
+
+
+def run_lock(folder: Path, run_id: str) -> FileLock:
+    """Held while a run writes. The system releases it when the process dies, however it dies."""
+    return FileLock(folder / f"{run_id}.lock", thread_local=False)
+
+
+class Journal:
+    """`append` never raises, so no case can swallow a full disk: `check` does."""
+
+    def __init__(
+        self, store: Path, run_id: str, *, secrets: Secrets | None = None, clock_us: int | None = None
+    ) -> None:
+        self._secrets = secrets
+        self._folder = journal_folder(store)
+        self._run_id = run_id
+        self._clock_us = clock_us
+        self._head = f'{{"run_id":"{run_id}","format":{LOG_FORMAT},"seq":%d,"logged_at":%d,'.encode()
+        self._mutex = threading.Lock()
+        self._lines: list[bytes] = []
+        self._seq = self._segments = self._size = 0
+        self._failure: OSError | None = None
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._lock = run_lock(self._folder, run_id)
+            self._lock.acquire()
+            self._file = self._next_segment()
+        except OSError as error:
+            raise LogError(
+                f"Cannot write the log's journal in {self._folder}: {error.strerror}. "
+                "Make the folder writable, or choose another log with --store."
+            ) from error
+
+    def append(self, event: E) -> E:
+        """Every event passes here, and is returned as it was logged: without secrets."""
+        line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
+        if self._secrets and self._secrets.appear_in(line.decode()):
+            cleaned = self._secrets.remove_within(event.model_dump(exclude=_READ_BY_A_REPLAY))
+            event = cast(E, event.model_validate(event.model_dump(include=_READ_BY_A_REPLAY) | cleaned))
+            line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
+        with self._mutex:
+            self._lines += (self._head % (self._seq, self._clock_us or time.time_ns() // 1000), line[1:], b"\n")
+            self._seq += 1
+        if self._seq % _BUFFERED_EVENTS == 0:
+            self.flush()
+        return event
+
+    def flush(self) -> None:
+        """After this, `kill -9` loses nothing that was appended."""
+        with self._mutex:
+            pending = memoryview(b"".join(self._lines))
+            self._lines.clear()
+            try:
+                while pending and self._failure is None:
+                    written = self._file.write(pending)
+                    self._size += written
+                    pending = pending[written:]
+                if self._size > SEGMENT_BYTES and self._failure is None:
+                    self.sync()
+                    self._file.close()
+                    self._file = self._next_segment()
+            except OSError as error:
+                self._failure = error
+
+    def sync(self) -> None:
+        """After this, a power cut loses nothing either. It is slow, so a thread calls it now and then."""
+        # The segment may be closed meanwhile; the next sync takes the new one.
+        with contextlib.suppress(OSError, ValueError):
+            os.fsync(self._file.fileno())
+
+    def check(self) -> None:
+        if self._failure is not None:
+            raise LogError(
+                f"Cannot write the log's journal in {self._folder}: {self._failure.strerror}. "
+                f"What was written is kept. Free some space, then run `harness resume {self._run_id}`."
+            ) from self._failure
+
+    def close(self) -> None:
+        self.flush()
+        self._file.close()
+        self._lock.release()
+
+    def discard(self) -> None:
+        self._file.close()
+        for segment in self._folder.glob(f"{self._run_id}.*.jsonl"):
+            segment.unlink()
+        self._lock.release()
+
+    def _next_segment(self) -> BinaryIO:
+        self._segments += 1
+        self._size = 0
+        return (self._folder / f"{self._run_id}.{self._segments:06}.jsonl").open("wb", buffering=0)

@@ -1,0 +1,61 @@
+"""Opens the runs that a user names, whether they are in the log or in cassettes."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness.storage import database
+from harness.storage.cassette import Cassette
+from harness.storage.fold import fold_into
+from harness.storage.importing import cassette_events, write_journal
+from harness.storage.journal import new_run_id
+from harness.storage.log import Log
+
+_COPY = {
+    "events": "FROM events WHERE run_id IN (SELECT unnest($runs))",
+    "long_values": """FROM long_values WHERE hash IN (
+        SELECT unnest([expected_hash, actual_hash]) FROM events WHERE run_id IN (SELECT unnest($runs)))""",
+    "answers": """FROM answers WHERE response_hash IN (
+        SELECT response_hash FROM events WHERE run_id IN (SELECT unnest($runs)))""",
+    "bodies": """FROM bodies WHERE hash IN (
+        SELECT unnest([request_hash, response_hash, content_hash])
+        FROM events WHERE run_id IN (SELECT unnest($runs)))""",
+}
+
+
+def is_cassette(run: str) -> bool:
+    return run.lower().endswith(".json")
+
+
+@contextlib.contextmanager
+def open_runs(store: Path, runs: Sequence[str]) -> Iterator[tuple[Log, list[str]]]:
+    """A log that holds the runs, and their ids. With a cassette among them it is in memory, and `store` is left be."""
+    if not any(map(is_cassette, runs)):
+        with Log.open(store) as log:
+            yield log, [log.resolve(run) for run in runs]
+        return
+    ids: dict[str, str] = {}
+    with Log(database.in_memory(), "the cassettes") as log:
+        with tempfile.TemporaryDirectory() as folder:
+            if logged := [run for run in runs if not is_cassette(run)]:
+                ids = _copy_from_log(store, logged, log, Path(folder))
+            scratch = Path(folder, "log")
+            for run in dict.fromkeys(filter(is_cassette, runs)):
+                with Cassette(Path(run)) as cassette:
+                    recorded_id = cassette.header.origin.run_id
+                    ids[run] = new_run_id() if recorded_id in ids.values() else recorded_id
+                    write_journal(scratch, ids[run], cassette_events(cassette, label=run))
+            fold_into(log.connection, scratch)
+        yield log, [ids[run] for run in runs]
+
+
+def _copy_from_log(store: Path, runs: Sequence[str], memory: Log, folder: Path) -> dict[str, str]:
+    # Through files: attaching the log to a second DuckDB instance would sidestep its lock.
+    with Log.open(store) as log:
+        ids = {run: log.resolve(run) for run in runs}
+        for table, sql in _COPY.items():
+            file = str(folder / f"{table}.parquet")
+            log.connection.execute(f"COPY ({sql}) TO $file", {"runs": list(ids.values()), "file": file})
+            memory.connection.execute(f"INSERT INTO {table} BY NAME FROM read_parquet(?)", [file])
+    return ids

@@ -1,0 +1,4 @@
+-- From format 1. No event changes.
+ALTER TABLE events ADD COLUMN identity_hash VARCHAR;
+ALTER TABLE events ADD COLUMN model VARCHAR;
+UPDATE log_format SET format = 2;
