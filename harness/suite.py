@@ -15,7 +15,8 @@ from harness.context import Context
 from harness.encoding import problems_in, with_sorted_sets
 from harness.errors import HarnessError, InputError
 from harness.events import Frozen
-from harness.project import explained, load_file, load_object, relative
+from harness.manifest import bundled_manifest, project_manifest
+from harness.project import explained, load_file, relative
 from harness.services.service import Endpoint
 from harness.services.tool import Tool
 from harness.tables import read_rows
@@ -148,26 +149,17 @@ def _stored(settings: BaseModel) -> dict[str, Any]:
     return stored
 
 
-BUNDLED_SUITES = {
-    "godot": "harness.suites.godot.suite:suite",
-    "oracle-inject": "harness.suites.oracle.inject:suite",
-    "oracle-eval": "harness.suites.oracle.evaluate:suite",
-    "paraphrase": "harness.suites.paraphrase.suite:suite",
-}
+BUNDLED_SUITES = bundled_manifest().suites
 
 
 def load_suite(reference: str | Path | Suite) -> Suite:
-    """`reference` is a bundled name, FILE.py, or FILE.py:VARIABLE where a file has several suites."""
+    """`reference` is a name from a manifest, FILE.py, or FILE.py:VARIABLE where a file has several suites."""
     if isinstance(reference, Suite):
         return reference
     text = str(reference)
-    if text in BUNDLED_SUITES:
-        suite: Suite = load_object(BUNDLED_SUITES[text])
-        suite.reference = text
-        return suite
     file, _, variable = text.rpartition(":") if ".py:" in text else (text, "", "")
     if not file.endswith(".py"):
-        raise InputError(f"{text!r} is neither a .py file nor a bundled suite ({', '.join(BUNDLED_SUITES)}).")
+        return _named_suite(text)
     found = {name: value for name, value in vars(load_file(Path(file))).items() if isinstance(value, Suite)}
     chosen = {id(suite): suite for name, suite in found.items() if variable in ("", name)}
     if len(chosen) != 1:
@@ -175,4 +167,14 @@ def load_suite(reference: str | Path | Suite) -> Suite:
         raise InputError(f"{text} has {len(chosen) or 'no'} suites. {advice}")
     [suite] = chosen.values()
     suite.reference = relative(file) + (f":{variable}" if variable else "")
+    return suite
+
+
+def _named_suite(name: str) -> Suite:
+    manifest = bundled_manifest() if name in BUNDLED_SUITES else project_manifest()
+    if name not in manifest.suites:
+        known = ", ".join(BUNDLED_SUITES | manifest.suites)
+        raise InputError(f"{name!r} is neither a .py file nor the name of a suite ({known}).")
+    suite: Suite = manifest.load(f"suites.{name}", manifest.suites[name], Suite)
+    suite.reference = name
     return suite

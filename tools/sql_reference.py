@@ -1,4 +1,4 @@
-"""Rewrites the listings in docs/sql.md from the SQL in store/: python tools/sql_reference.py"""
+"""Rewrites the listings in docs/sql.md from the SQL that a log holds: python tools/sql_reference.py"""
 
 import re
 from pathlib import Path
@@ -34,7 +34,7 @@ def reference() -> str:
         for file in [
             ROOT / "store" / "tables.sql",
             ROOT / "store" / "answers.sql",
-            *sorted((ROOT / "store" / "views").glob("*.sql")),
+            *database.view_files(),
         ]:
             lines += [f"### {file.relative_to(ROOT).as_posix()}", "", "| Name | Gives | Columns |", "|---|---|---|"]
             for found in DEFINITION.finditer(file.read_text(encoding="utf-8")):

@@ -6,18 +6,19 @@ import os
 import shutil
 import tempfile
 import textwrap
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 import click
 
-from harness.cli import options
+from harness.cli import checked_project_manifest, load_command, options
 from harness.cli.printing import print_rows
 from harness.encoding import MEGABYTE, counted, for_terminal
-from harness.errors import Blocked, CaseStopped, HarnessError, InvalidReply, LogError, Refused
+from harness.errors import Blocked, CaseStopped, HarnessError, InputError, InvalidReply, LogError, Refused
 from harness.events import EXIT_CODES, Facts, worst
+from harness.manifest import Manifest, bundled_manifest
 from harness.results.rows import COLOURS
 from harness.services.model import (
     ModelEndpoint,
@@ -36,10 +37,11 @@ from harness.services.secrets import Secrets
 from harness.services.service import Endpoint, Registry, Response
 from harness.services.settings import DEFAULT, LiveSettings, load_settings, variable
 from harness.services.tool import Tool
+from harness.storage import database
 from harness.storage.journal import journal_folder
 from harness.storage.log import Log, Rows
+from harness.storage.project_views import ProjectViews
 from harness.suite import Suite, load_suite
-from harness.suites.godot.engines import GODOT3, GODOT4
 
 CheckStatus = Literal["passed", "error", "blocked", "skipped"]
 
@@ -67,8 +69,7 @@ def doctor(suite: str | None, names: tuple[str, ...], store: Path, format: str, 
 
     It makes three short model calls, which are not logged. With SUITE, that suite's tools must work too.
     """
-    engines = {engine.variable: engine for engine in (GODOT3, GODOT4)}
-    pending = examine(load_settings(given), store, load_suite(suite) if suite else None, names, engines)
+    pending = examine(load_settings(given), store, load_suite(suite) if suite else None, names)
     checks = asyncio.run(_collect(pending, shown=format == "table"))
     if format != "table":
         print_rows(Rows(list(Check._fields), list(checks)), format)
@@ -88,30 +89,32 @@ async def _collect(pending: AsyncIterator[Check], *, shown: bool) -> list[Check]
 
 
 async def examine(
-    settings: LiveSettings, store: Path, suite: Suite | None, names: Sequence[str], engines: Mapping[str, Tool]
+    settings: LiveSettings, store: Path, suite: Suite | None, names: Sequence[str]
 ) -> AsyncIterator[Check]:
-    """
-    names: the endpoints to try. Others are only listed, since they need not be chat models.
-    engines: by the variable that sets each. One that is not set may be missing, unless the suite uses it.
-    """
+    """`names` are the endpoints to try. Others are only listed, since they need not be chat models."""
     registry = Registry(settings, Secrets())
     try:
-        async for check in _checks(registry, store, suite, names or [DEFAULT], engines):
+        async for check in _checks(registry, store, suite, names or [DEFAULT]):
             yield check._replace(detail=registry.secrets.remove_from_message(check.detail))
     finally:
         await registry.close()
 
 
-async def _checks(
-    registry: Registry, store: Path, suite: Suite | None, names: Sequence[str], engines: Mapping[str, Tool]
-) -> AsyncIterator[Check]:
+async def _checks(registry: Registry, store: Path, suite: Suite | None, names: Sequence[str]) -> AsyncIterator[Check]:
     declared = {endpoint.name: endpoint for endpoint in suite.endpoints} if suite else {}
     for name in dict.fromkeys(names):
         async for check in EndpointExamination(registry, declared.get(name) or Endpoint(name)).checks():
             yield check
     for name in sorted({*declared, *registry.settings.endpoint_names()} - {*names, DEFAULT}):
         yield Check(f"{name}: endpoint", "skipped", f"If it is a chat model, --endpoint {name} tries it.")
-    required = {engine: bool(os.environ.get(variable)) for variable, engine in engines.items()}
+    required = _optional_tools(bundled_manifest())
+    try:
+        manifest = checked_project_manifest()
+        required |= _optional_tools(manifest)
+        if manifest.suites or manifest.views or manifest.labels or manifest.commands:
+            yield check_manifest(manifest)
+    except InputError as error:
+        yield Check.stopped("manifest", error)
     for tool, is_required in (required | dict.fromkeys(suite.tools if suite else (), True)).items():
         yield await check_tool(tool, required=is_required)
     yield check_store(store)
@@ -233,6 +236,26 @@ def _not_enforced(invalid: InvalidReply) -> str:
 
 
 _LEAST_FREE_BYTES = 100 * MEGABYTE
+
+
+def _optional_tools(manifest: Manifest) -> dict[Tool, bool]:
+    """Each with whether it must work, which it must once its variable is set."""
+    return {
+        manifest.load(f"optional_tools.{name}", reference, Tool): bool(os.environ.get(name))
+        for name, reference in manifest.optional_tools.items()
+    }
+
+
+def check_manifest(manifest: Manifest) -> Check:
+    """Loads what is otherwise loaded only when it is used. Raises InputError."""
+    for name in manifest.suites:
+        load_suite(name)
+    for name in manifest.commands:
+        load_command(manifest, name)
+    with database.in_memory() as connection:
+        if problems := ProjectViews(connection).problems:
+            raise InputError("\n".join(problems))
+    return Check("manifest", "passed", f"The suites, views, labels and commands of {manifest.file} load.")
 
 
 async def check_tool(tool: Tool, *, required: bool) -> Check:

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from harness.encoding import for_terminal
+from harness.errors import HarnessError
 from harness.events import STATUSES, compares_runs
-from harness.results.rows import render_rows
+from harness.results.rows import json_text, render_rows
 from harness.results.text import for_markdown
 from harness.storage.log import Log, Rows
 
@@ -16,6 +17,10 @@ FOR_PEOPLE = ("table", "markdown")
 
 def print_rows(rows: Rows, format: str) -> None:
     click.echo(render_rows(rows, format))
+
+
+def print_json(value: object) -> None:
+    click.echo(json_text(value, indent=2))
 
 
 def say(text: str, format: str = "table") -> None:
@@ -48,7 +53,12 @@ def case_counts(counts: Mapping[Any, Any], total: int) -> str:
 def print_suite_summary(log: Log, run_id: str, format: str, *, most: int | None = None, whose: str = "") -> None:
     own = [(title + whose, sql) for title, sql in log.info(run_id).recipe.summary.items() if not compares_runs(sql)]
     for title, sql in own[:most]:
-        rows = log.query(sql, run=run_id)
+        try:
+            rows = log.query(sql, run=run_id)
+        except HarnessError as error:
+            # The run may come from another project, whose views are not here.
+            tell(f"The suite's table {title!r} is left out. {error}")
+            continue
         if rows.rows:
             say(f"\n{title}" if format == "table" else title, format)
             print_rows(rows, format)

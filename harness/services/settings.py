@@ -5,9 +5,7 @@ Settings come from flags, then the environment, then `[tool.harness]` in pyproje
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from urllib.parse import SplitResult, urlsplit
 
@@ -24,6 +22,7 @@ from pydantic import (
 
 from harness.encoding import problems_in
 from harness.errors import HarnessError, Refused
+from harness.manifest import MANIFEST_KEYS, find_pyproject, harness_table
 from harness.services.protocols import CHAT, PROTOCOLS
 from harness.services.protocols.base import Protocol
 from harness.services.protocols.openai_chat import DIALECTS
@@ -129,16 +128,10 @@ def load_settings(flags: Mapping[str, object]) -> LiveSettings:
     return _validated(LiveSettings, values, places)
 
 
-def _project_settings() -> tuple[Path | None, dict[str, Any]]:
-    candidates = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
-    path = next((candidate for candidate in candidates if candidate.is_file()), None)
-    if path is None:
-        return None, {}
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {}).get("harness", {})
-        return path, {name.replace("-", "_"): value for name, value in table.items()}
-    except (ValueError, OSError, AttributeError) as error:
-        raise HarnessError(f"Cannot read [tool.harness] in {path}: {error}") from error
+def _project_settings() -> tuple[str | None, dict[str, Any]]:
+    file = find_pyproject()
+    table = harness_table(file) if file else {}
+    return file, {name: value for name, value in table.items() if name not in MANIFEST_KEYS}
 
 
 def _validated(model: type[S], values: dict[str, Any], places: dict[str, str]) -> S:
@@ -149,7 +142,7 @@ def _validated(model: type[S], values: dict[str, Any], places: dict[str, str]) -
         field, *inner = map(str, first.keys)
         cause = first.cause
         if first.type == "extra_forbidden":
-            known = (EndpointSettings if inner else model).model_fields
+            known = [*EndpointSettings.model_fields] if inner else [*model.model_fields, *MANIFEST_KEYS]
             cause = f"there is no such setting; the settings are {', '.join(known)}"
             if (name := [field, *inner][-1]) == "key" or SECRET_NAME.search(name):
                 cause = "keys come only from the environment. Remove it, and set HARNESS_API_KEY"

@@ -1,4 +1,4 @@
-"""Opens the DuckDB file, and keeps its tables and views in step with the SQL in store/."""
+"""Opens the DuckDB file, and keeps its tables and views in step with the SQL of store/ and of the bundled suites."""
 
 import functools
 import random
@@ -15,6 +15,7 @@ from pydantic_core import to_json
 from harness.encoding import text_hash
 from harness.errors import LogError
 from harness.events import LOG_FORMAT
+from harness.manifest import bundled_manifest
 from harness.project import BUNDLED
 from harness.services.service import Request, Response, model_fields
 from harness.storage.journal import journal_folder
@@ -44,10 +45,23 @@ def sql_file(name: str) -> str:
     return (BUNDLED / "store" / name).read_text(encoding="utf-8")
 
 
+def view_files() -> list[Path]:
+    """The SQL that every log holds, so that any DuckDB client can use it: the core's, then the bundled suites'."""
+    suites = bundled_manifest()
+    return [*sorted((BUNDLED / "store" / "views").glob("*.sql")), *(Path(suites.folder, name) for name in suites.views)]
+
+
+def label_rows(views: list[str]) -> str:
+    """A query for the case labels that these views give."""
+    columns = ", ".join(f"{column}::VARCHAR AS {column}" for column in ("run_id", "case_id", "label", "value"))
+    quoted = (view.replace('"', '""') for view in views)
+    return " UNION ALL ".join(f'SELECT {columns} FROM "{view}"' for view in quoted)
+
+
 @functools.cache
 def _views() -> tuple[str, str]:
-    files = sorted((BUNDLED / "store" / "views").glob("*.sql"))
-    script = "\n".join(file.read_text(encoding="utf-8") for file in files)
+    script = "\n".join(file.read_text(encoding="utf-8") for file in view_files())
+    script += f"CREATE OR REPLACE VIEW case_labels AS {label_rows(bundled_manifest().labels)}"
     return script, text_hash(script)
 
 

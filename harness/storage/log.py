@@ -13,6 +13,7 @@ from harness.events import RunInfo
 from harness.storage import database
 from harness.storage.database import Connection
 from harness.storage.fold import fold, segments
+from harness.storage.project_views import ProjectViews
 
 PATIENCE = 8.0
 """Seconds that a reader waits for the file. Our own folds are far shorter."""
@@ -38,6 +39,8 @@ class Log:
         self.name = name
         self._variables: list[str] = []
         self._narrow = False
+        self._project_views = ProjectViews(connection)
+        self._project_views.warn()
 
     @staticmethod
     def exists(store: Path) -> bool:
@@ -64,8 +67,11 @@ class Log:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.connection.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        with self.connection:
+            if isinstance(error, duckdb.Error):
+                # The project's labels are the only SQL of a user's that our own queries read.
+                self._project_views.check_labels()
 
     def select(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> Rows:
         """Runs our own SQL."""

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from harness.cli.demo import DEMOS
+from harness.manifest import bundled_manifest
 from harness.results.html.source import Limits
 from tests.report.browser import case_ids, open_case, row, search, table, texts, wait_for_case
 from tests.report.story import MARKUP
@@ -33,9 +33,9 @@ def report(project, view):
     return write_and_open
 
 
-@pytest.mark.parametrize("suite", DEMOS)
+@pytest.mark.parametrize("suite", bundled_manifest().demos)
 def test_each_bundled_suite_shows_its_summary_straight_from_its_cassettes(report, project, suite):
-    page = report(*(ROOT / "cassettes" / f"{name}.json" for name in DEMOS[suite].cassettes))
+    page = report(*(ROOT / "cassettes" / f"{name}.json" for name in bundled_manifest().demos[suite]["cassettes"]))
     assert page.locator("#summary tbody tr").count() > 0
     assert "This table is left out" not in page.inner_text("main")
     assert "scripted" in page.inner_text(".runs")

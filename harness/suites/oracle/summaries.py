@@ -1,4 +1,4 @@
-"""The tables shown after a run, over the views in store/views/30_oracle.sql."""
+"""The tables shown after a run, over the views in views.sql."""
 
 _RUN = "run_id = getvariable('run')"
 

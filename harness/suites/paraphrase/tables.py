@@ -1,4 +1,4 @@
-"""The suite's tables, as SQL over store/views/40_paraphrase.sql. `harness variants`, `diff` and `report` show them."""
+"""The suite's tables, as SQL over views.sql. `harness variants`, `diff` and `report` show them."""
 
 _THIS_RUN = "run_id = getvariable('run')"
 _GROUP_COLUMNS = '"group", diagnosis, wordings, ok, misranked AS "A", missing AS "B", spread, worst'

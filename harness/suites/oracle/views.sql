@@ -138,3 +138,9 @@ CREATE OR REPLACE VIEW oracle_confusions AS
 SELECT run_id, field, expected, actual, count(*) AS cases, min(case_id) AS example
 FROM oracle_verdicts WHERE suite = 'oracle-eval' AND status = 'failed' AND decided_by <> 'no answer'
 GROUP BY run_id, field, expected, actual;
+
+-- Each oracle case's style, as a case label.
+CREATE OR REPLACE VIEW oracle_labels AS
+-- As a dimension of verdicts, it would scatter the matrix, and a relabelled case could not be compared.
+SELECT run_id, case_id, 'style' AS label, style AS value
+FROM oracle_verdicts WHERE field IN ('oracle', 'final_value') AND repeat = 0;

@@ -234,3 +234,9 @@ SELECT unnest(list_filter([
     if(unanswered, 'Answers were not checked. With a model, --set answer=true checks them.', NULL)
 ], lambda advice: advice IS NOT NULL)) AS remedy
 FROM (SELECT *, retriever IN ('lexical', 'vector', 'hybrid') AS built_in FROM paraphrase_runs WHERE run_id = run), seen;
+
+-- Each paraphrase query's group, lang and difficulty, as case labels.
+CREATE OR REPLACE VIEW paraphrase_labels AS
+SELECT run_id, case_id, label, dimensions[label] AS value
+FROM events, (VALUES ('group'), ('lang'), ('difficulty')) AS known(label)
+WHERE type = 'ArtifactProduced' AND name = 'golden-queries.jsonl' AND repeat = 0 AND dimensions[label] IS NOT NULL;

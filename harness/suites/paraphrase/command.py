@@ -1,13 +1,21 @@
+"""`harness variants`."""
+
 from pathlib import Path
 
 import click
 
-from harness.cli import options
-from harness.cli.printing import FOR_PEOPLE, print_rows, run_heading, say
-from harness.errors import HarnessError
-from harness.results.rows import json_text
-from harness.storage.log import Log
-from harness.storage.sources import open_runs
+from harness import HarnessError
+from harness.cli.api import (
+    FOR_PEOPLE,
+    Log,
+    format_option,
+    open_runs,
+    print_json,
+    print_rows,
+    run_heading,
+    say,
+    store_option,
+)
 from harness.suites.paraphrase import tables
 
 _FOR_PEOPLE = {
@@ -32,12 +40,13 @@ _IN_JSON = {
 @click.command()
 @click.argument("run", default="latest")
 @click.option("--queries", is_flag=True, help="List each query, with its class and ranks, in place of the report.")
-@options.store
-@options.output_format
+@store_option
+@format_option
 def variants(run: str, queries: bool, store: Path, format: str) -> None:
     """Diagnose a paraphrase RUN: its groups, languages and metrics, and the remedy that they point to."""
     with open_runs(store, [run]) as (log, [run_id]):
-        if (suite := log.info(run_id).recipe.suite) != "paraphrase":
+        [(suite,)] = log.query("SELECT suite FROM runs WHERE run_id = getvariable('run')", run=run_id).rows
+        if suite != "paraphrase":
             raise HarnessError(f"{run} is a run of {suite!r}. `harness runs --suite paraphrase` lists those to name.")
         say(run_heading(log, run_id), format)
         if queries:
@@ -51,7 +60,7 @@ def _print_report(log: Log, run_id: str, format: str) -> None:
     if format == "json":
         [totals] = log.query(tables.RUN, run=run_id).dicts()
         parts = {key: log.query(sql, run=run_id).dicts() for key, sql in _IN_JSON.items()}
-        click.echo(json_text(totals | {"remedy": " ".join(remedy)} | parts, indent=2))
+        print_json(totals | {"remedy": " ".join(remedy)} | parts)
         return
     if format in FOR_PEOPLE:
         for title, sql in _FOR_PEOPLE.items():

@@ -1,15 +1,14 @@
+"""`harness godot`."""
+
 import asyncio
 import textwrap
 from pathlib import Path
 
 import click
 
-from harness.cli import options
-from harness.cli.printing import print_rows, say, tell
-from harness.errors import CaseStopped, InputError
-from harness.events import EXIT_CODES
-from harness.storage.log import Rows
-from harness.tables import read_text
+from harness import InputError, read_text
+from harness.cli.api import EXIT_CODES, Rows, format_option, print_rows, say
+from harness.suites.godot.inspection import inspect
 
 
 @click.group()
@@ -23,18 +22,12 @@ def godot() -> None:
     "--version", "required", type=click.Choice(["3", "4"]), multiple=True, help="Exit 1 if it refuses a script."
 )
 @click.option("--trust-code", is_flag=True, help="Also check scripts that the engines would run in part.")
-@options.output_format
+@format_option
 def check(files: tuple[Path, ...], required: tuple[str, ...], trust_code: bool, format: str) -> None:
     """Print what each engine and the API check say of each script. A folder stands for the .gd files in it."""
-    from harness.suites.godot.inspection import inspect
-
     paths = [path for given in files for path in _scripts_at(given)]
     scripts = [read_text(path) for path in paths]
-    try:
-        opinions = asyncio.run(inspect(scripts, trusted=trust_code))
-    except CaseStopped as stop:
-        tell(f"Error: {stop}")
-        raise click.exceptions.Exit(EXIT_CODES[stop.status]) from None
+    opinions = asyncio.run(inspect(scripts, trusted=trust_code))
     said = [(path, opinion) for path, pair in zip(paths, opinions, strict=True) for opinion in pair]
     rows = [(str(path), each.version, each.engine, each.api, "\n".join(each.problems) or None) for path, each in said]
     columns = ["file", "version", "engine", "api", "diagnostic"]
