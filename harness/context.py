@@ -103,7 +103,7 @@ class Context:
         )
         templates = [template for message in listed if (template := getattr(message.get("content"), "template", None))]
         response = await case.call(route, asked.seeded(route.service.name), ", ".join(templates) or None)
-        return read_reply(protocol, question, response.json(), wanted, check=check)
+        return read_reply(protocol, question, response, wanted, check=check)
 
     async def embed(
         self, texts: Sequence[str], /, *, endpoint: str | Endpoint = DEFAULT, **fields: Any
@@ -370,6 +370,8 @@ class Context:
 
 def same(expected: object, actual: object) -> bool:
     """Equality in which True is not 1, and a tuple is the list that JSON makes of it."""
+    if type(expected) is str:
+        return bool(expected == actual)
     if isinstance(expected, Mapping) and isinstance(actual, Mapping):
         return expected.keys() == actual.keys() and all(same(expected[key], actual[key]) for key in expected)
     if isinstance(expected, list | tuple) and isinstance(actual, list | tuple):

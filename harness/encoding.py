@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from pydantic_core import ValidationError, from_json, to_jsonable_python
+from pydantic_core import ValidationError, from_json, to_json, to_jsonable_python
 
 # Each limit is set well above real use. docs/commands.md lists them.
 MEGABYTE = 1 << 20
@@ -66,7 +66,30 @@ def dumps(value: object, *, sort_keys: bool = False, ascii_only: bool = False) -
     """JSON that loses nothing: NaN, NUL, lone surrogates and integers of any size all come back."""
     if ascii_only:
         return _ASCII.encode(value)
+    if not sort_keys:
+        # Five times as fast, but it refuses lone surrogates.
+        try:
+            if _is_plain(value):
+                return to_json(value).decode()
+        except (ValueError, RecursionError):
+            pass
     return storable((_SORTED if sort_keys else _ORDERED).encode(value))
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether pydantic writes it to the letter as the standard library does. Hashes rest on that text."""
+    kind = type(value)
+    if kind is dict:
+        for key, item in value.items():
+            if type(key) is not str or not (type(item) is str or _is_plain(item)):
+                return False
+        return True
+    if kind is list:
+        return all(map(_is_plain, value))
+    if kind is float:
+        # They spell exponents differently.
+        return bool(value == 0 or 1e-4 <= abs(value) < 1e15)
+    return value is None or kind in (int, bool) or isinstance(value, str)
 
 
 def reread(text: str) -> Any:
@@ -77,12 +100,22 @@ def reread(text: str) -> Any:
 def loads(text: str | bytes, **options: Any) -> Any:
     """Parses JSON from outside. Raises ValueError for what is not JSON, and TooDeep past the nesting limit."""
     try:
-        value = json.loads(text, **options)
+        value = _parsed(text, options)
     except RecursionError:
         raise TooDeep from None
     if isinstance(text, bytes) or text.count("[") + text.count("{") > MAX_NESTING:
         check_nesting(value)
     return value
+
+
+def _parsed(text: str | bytes, options: dict[str, Any]) -> Any:
+    if not options:
+        # The quick parser refuses some of what servers send, such as lone surrogates, and explains less.
+        try:
+            return from_json(text)
+        except (ValueError, TypeError):
+            pass
+    return json.loads(text, **options)
 
 
 def check_nesting(value: object) -> None:

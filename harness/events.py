@@ -254,14 +254,14 @@ def case_digest(case_id: str, repeat: int, status: Status, events: Iterable[Case
             facts.append(f"call {asked} {event.outcome_hash} {event.occurrence} {event.step}")
             continue
         if type(event) is VerdictRecorded:
-            what = text_hash(event.status, *(_or_absent(event.expected, event.actual, event.decided_by)))
+            what = text_hash(event.status, *_or_absent(event.expected, event.actual, event.decided_by))
         elif type(event) is ScoreRecorded:
             what = repr(event.value)
         elif type(event) is ArtifactProduced:
             what = event.content_hash
         else:
             continue
-        dimensions = (f"{name}={value}" for name, value in sorted((event.dimensions or {}).items()))
+        dimensions = [f"{name}={value}" for name, value in sorted(event.dimensions.items())] if event.dimensions else ()
         facts.append("\x1e".join((event.type, what, event.name, *dimensions)))
     return text_hash(case_id, str(repeat), status, *sorted(facts))
 

@@ -221,7 +221,7 @@ class EndpointExamination:
         )
         response = await self._server.send(asked.request(self._endpoint.name), Attempts())
         shown = Response(200, self._registry.secrets.remove(response.body))
-        return read_reply(protocol, question, shown.json(), schema, check=check)
+        return read_reply(protocol, question, shown, schema, check=check)
 
     def _setting(self, field: str) -> str:
         return variable(self._endpoint.name, field)

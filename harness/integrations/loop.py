@@ -5,11 +5,13 @@ It has a thread of its own, so whoever asks may block: a sync test, a thread, or
 
 import asyncio
 import concurrent.futures
+import contextlib
 import contextvars
 import functools
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -18,26 +20,67 @@ Work = Callable[[], Coroutine[Any, Any, T]]
 
 _NOT_BLOCKING = object()
 _this_thread = threading.local()
-
-
-@functools.cache
-def _started_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    # In an empty context, since it belongs to no case.
-    contextvars.Context().run(threading.Thread(target=loop.run_forever, name="harness-io", daemon=True).start)
-    return loop
-
-
 _starting = threading.Lock()
 
 
-def io_loop() -> asyncio.AbstractEventLoop:
-    with _starting:
-        return _started_loop()
+class _Inbox:
+    """Callbacks for a loop, from other threads. Waking a loop is costly, so it is woken once for all that gather."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._callbacks: deque[Callable[[], object]] = deque()
+        self._is_woken = False
+
+    def post(self, callback: Callable[[], object]) -> None:
+        self._callbacks.append(callback)
+        if not self._is_woken:
+            self._is_woken = True
+            # A loop that has closed has no one left to tell.
+            with contextlib.suppress(RuntimeError):
+                self.loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._is_woken = False
+        while self._callbacks:
+            self._callbacks.popleft()()
+
+
+@functools.cache
+def _io_inbox() -> _Inbox:
+    loop = asyncio.new_event_loop()
+    # In an empty context, since it belongs to no case.
+    contextvars.Context().run(threading.Thread(target=loop.run_forever, name="harness-io", daemon=True).start)
+    return _Inbox(loop)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_started_loop.cache_clear)
+    os.register_at_fork(after_in_child=_io_inbox.cache_clear)
+
+
+def _inbox_of(loop: asyncio.AbstractEventLoop) -> _Inbox:
+    inbox: _Inbox | None = getattr(_this_thread, "inbox", None)
+    if inbox is None or inbox.loop is not loop:
+        inbox = _this_thread.inbox = _Inbox(loop)
+    return inbox
+
+
+class _Job:
+    """One piece of work on the I/O loop. `on_end` is called there, with the task that did it."""
+
+    def __init__(self, work: Work[Any], on_end: Callable[[asyncio.Task[Any]], object]) -> None:
+        self._work = work
+        self._on_end = on_end
+        self._context = contextvars.copy_context()
+        if sniffio := sys.modules.get("sniffio"):
+            # The asker may have named trio here, which would mislead libraries on the I/O loop.
+            self._context.run(sniffio.current_async_library_cvar.set, None)
+
+    def start(self) -> None:
+        self._task = asyncio.Task(self._work(), context=self._context)
+        self._task.add_done_callback(self._on_end)
+
+    def cancel(self) -> None:
+        self._task.cancel()
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -75,22 +118,36 @@ def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
 
 async def hand_over(work: Work[T]) -> T:
     """Runs `work` on the I/O loop, in a copy of the asker's context. Cancelling the asker cancels the work."""
-    home, loop = running_loop(), io_loop()
-    if home is loop:
-        if _is_blocking(home):
+    with _starting:
+        io = _io_inbox()
+    home = running_loop()
+    is_blocking = _is_blocking(home)
+    if home is io.loop:
+        if is_blocking:
             raise RuntimeError("a blocking client cannot be used here: use its async form")
         return await work()
-    context = contextvars.copy_context()
-    if sniffio := sys.modules.get("sniffio"):
-        # The asker may have named trio here, which would mislead libraries on the I/O loop.
-        context.run(sniffio.current_async_library_cvar.set, None)
-    future = context.run(asyncio.run_coroutine_threadsafe, work(), loop)
+    ended: Any
+    if home and not is_blocking:
+        ended, inbox = home.create_future(), _inbox_of(home)
+        job = _Job(work, lambda task: inbox.post(functools.partial(_tell, ended, task)))
+    else:
+        ended = concurrent.futures.Future()
+        job = _Job(work, functools.partial(_tell, ended))
+    io.post(job.start)
     try:
-        if _is_blocking(home):
-            return future.result()
-        return await (asyncio.wrap_future(future) if home else _under_trio(future))
-    finally:
-        future.cancel()
+        task: asyncio.Task[T] = ended.result() if is_blocking else await (ended if home else _under_trio(ended))
+    except BaseException:
+        io.post(job.cancel)
+        raise
+    return task.result()
+
+
+def _tell(ended: Any, task: asyncio.Task[Any]) -> None:
+    if not task.cancelled():
+        # Read here, or asyncio would report a failure whose asker has given up.
+        task.exception()
+    if not ended.done():
+        ended.set_result(task)
 
 
 async def where_it_can_await(work: Work[T]) -> T:

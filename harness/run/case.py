@@ -63,8 +63,8 @@ class Case:
         self._in_flight: set[Attempts] = set()
         # A case's threads make calls too.
         self._numbering = threading.Lock()
-        self._next_occurrence: dict[tuple[str, Request], int] = {}
-        self._taken: set[tuple[str, Request, int]] = set()
+        self._next_occurrence: dict[tuple[str, ...], int] = {}
+        self._taken: set[tuple[tuple[str, ...], int]] = set()
 
     # Where the code stands
 
@@ -187,6 +187,7 @@ class Case:
     def _identify(self, draft: Draft, step: str, branch: str) -> tuple[int, Request]:
         """Which of the step's identical requests this is, and the request as it is stored."""
         first = self._request(draft, step, 0)
+        asked = (step, *first.identity())
 
         def request_at(occurrence: int) -> Request:
             return self._request(draft, step, occurrence) if occurrence else first
@@ -196,10 +197,10 @@ class Case:
             for recording in self._recordings.values():
                 if occurrence is None:
                     occurrence = recording.occurrence_of(step, branch, request_at)
-            while occurrence is None or (step, first, occurrence) in self._taken:
-                occurrence = self._next_occurrence.get((step, first), 0)
-                self._next_occurrence[step, first] = occurrence + 1
-            self._taken.add((step, first, occurrence))
+            while occurrence is None or (asked, occurrence) in self._taken:
+                occurrence = self._next_occurrence.get(asked, 0)
+                self._next_occurrence[asked] = occurrence + 1
+            self._taken.add((asked, occurrence))
         return occurrence, request_at(occurrence)
 
     def _request(self, draft: Draft, step: str, occurrence: int) -> Request:
@@ -356,8 +357,7 @@ class Case:
     def close(self, raised: BaseException | None) -> tuple[Status, str | None]:
         """Returns the status and its reason, after showing the cells that were planned and never reached."""
         outcomes = [*map(_outcome, self.stops), *self._crashes(raised), *self._unasked_calls()]
-        status = worst(status for status, _ in outcomes)
-        message = next((message for outcome, message in outcomes if outcome == status), None)
+        status, message = _gravest(outcomes)
         for cell in self.planned.values():
             shown_as = "unreached" if status in COMPLETE else status
             self.log(cell.model_copy(update=self.where() | {"status": shown_as}))
@@ -407,6 +407,13 @@ def _left_running(task: asyncio.Task[Any]) -> Refused:
         "Await or cancel every task that a case starts, and give each case a worker of its own.",
         stops_run=False,
     )
+
+
+def _gravest(outcomes: list[Outcome]) -> tuple[Status, str | None]:
+    if not outcomes:
+        return "passed", None
+    status = worst(status for status, _ in outcomes)
+    return next(outcome for outcome in outcomes if outcome[0] == status)
 
 
 def _outcome(error: BaseException) -> Outcome:

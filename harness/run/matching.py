@@ -15,8 +15,8 @@ from harness.services.service import Call, Request
 from harness.storage.cassette import DAMAGE, Cassette
 from harness.storage.format import CaseKey
 
-_Key = tuple[str, Request, int]
-"""A step, a request and its occurrence."""
+_Key = tuple[str, tuple[str, str, str, str], int]
+"""A step, a request's identity and its occurrence."""
 _QUOTED_MASK = re.compile(r"%5Bredacted(%3A\w+)*%5D")
 
 
@@ -26,13 +26,13 @@ class RecordedCase:
     def __init__(self, case: dict[str, Any], calls: list[Call], secrets: Secrets) -> None:
         self.status: str = case["status"]
         self.digest: str = case["digest"]
-        self.unused = {(call.step, call.request, call.occurrence): call for call in calls}
+        self.unused = {(call.step, call.request.identity(), call.occurrence): call for call in calls}
         self._calls = calls
         self._secrets = secrets
         self._failures = [finding for finding in case["findings"] if finding["type"] == "CallFailed"]
         self._occurrences_by_branch: dict[tuple[str, str], deque[int]] = {}
         contested = {call.step for call in calls if call.branch}
-        for call in calls:
+        for call in calls if contested else ():
             if call.step in contested:
                 self._occurrences_by_branch.setdefault((call.step, call.branch or ""), deque()).append(call.occurrence)
 
@@ -46,15 +46,14 @@ class RecordedCase:
             raise recording.damaged(key, error) from error
 
     def take(self, step: str, request: Request, occurrence: int) -> Call | None:
-        return self.unused.pop((step, request, occurrence), None) or self._take_masked_otherwise(
-            step, request, occurrence
-        )
+        key = self._find((step, request.identity(), occurrence))
+        return self.unused.pop(key) if key else None
 
     def occurrence_of(self, step: str, branch: str, request_at: Callable[[int], Request]) -> int | None:
         """Which of several identical requests this task made when recorded, so that they never swap answers."""
         pending = self._occurrences_by_branch.get((step, branch))
         # A task's calls are recorded in the order in which it makes them.
-        if pending and self._find((step, request_at(pending[0]), pending[0])):
+        if pending and self._find((step, request_at(pending[0]).identity(), pending[0])):
             return pending.popleft()
         return None
 
@@ -62,10 +61,6 @@ class RecordedCase:
     def targets(self) -> set[tuple[str, str]]:
         """The kind and target of each of its calls."""
         return {(call.request.kind, call.request.target) for call in self._calls}
-
-    def _take_masked_otherwise(self, step: str, request: Request, occurrence: int) -> Call | None:
-        key = self._find((step, request, occurrence))
-        return self.unused.pop(key) if key else None
 
     def _find(self, key: _Key) -> _Key | None:
         """A secret's mask depends on which variables are set, and that is no change to the request."""
@@ -79,10 +74,11 @@ class RecordedCase:
         return {self._with_unnamed_masks(key, restore=True): key for key in list(self.unused)}
 
     def _with_unnamed_masks(self, key: _Key, *, restore: bool) -> _Key:
-        step, request, occurrence = key
-        texts = [self._secrets.restore(text) if restore else text for text in (request.target, request.body)]
+        step, (kind, service, *texts), occurrence = key
+        if restore:
+            texts = [self._secrets.restore(text) for text in texts]
         target, body = (_QUOTED_MASK.sub(MASK, self._secrets.remove(text)) for text in texts)
-        return step, Request(request.kind, request.service, target, body), occurrence
+        return step, (kind, service, target, body), occurrence
 
     def stop(self, step: str) -> dict[str, Any] | None:
         """The outage or refusal that ended the case when it was recorded, preferring one at this step."""

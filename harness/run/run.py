@@ -27,7 +27,7 @@ from harness.events import (
 )
 from harness.integrations import guard
 from harness.integrations.loop import block_on, hand_over
-from harness.integrations.place import THREADS, standing_at
+from harness.integrations.place import THREADS, current, standing_at
 from harness.project import explained, relative
 from harness.run.case import Case
 from harness.run.keeping import keep_recording
@@ -119,13 +119,14 @@ class Run:
         case = self.open_case(case_id, repeat)
         case.trunk.task = asyncio.current_task()
         raised = None
-        with standing_at(case.root):
-            try:
-                await body(Context(case))
-            except KeyboardInterrupt:
-                raise
-            except BaseException as error:
-                raised = error
+        outside = current.set(case.root)
+        try:
+            await body(Context(case))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            raised = error
+        current.reset(outside)
         try:
             # Not read from `raised`: a case may have swallowed its cancellation, or raised one of its own.
             if self.stopping:

@@ -11,7 +11,7 @@ import urllib.request
 from collections import Counter
 from collections.abc import AsyncIterable, Mapping
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import aiohttp
 import httpx
@@ -90,8 +90,8 @@ class Network:
                 method, target, headers=headers, content=content or None, extensions=self._timeouts
             )
             response = await self._exchange(outgoing, connection)
-            location = (response.headers or {}).get("location")
-            if not (request.follows_redirects and location and response.status in _REDIRECTS):
+            is_redirect = request.follows_redirects and response.status in _REDIRECTS
+            if not (location := is_redirect and (response.headers or {}).get("location")):
                 break
             moved = target.join(location).copy_with(userinfo=b"")
             if (moved.scheme, moved.netloc) != (target.scheme, target.netloc):
@@ -117,7 +117,7 @@ class Network:
                 content = await _read(response)
         finally:
             self._in_use[pool] -= 1
-        return Response(response.status_code, content.decode(errors="surrogateescape"), dict(response.headers.items()))
+        return Response(response.status_code, content.decode(errors="surrogateescape"), response.headers)
 
     async def _close_spare_pools(self) -> None:
         for pool in list(self._pools)[:-_MOST_POOLS]:
@@ -303,13 +303,25 @@ def _joined(protocol: Protocol, text: str) -> tuple[Json, bool]:
     return protocol.join(events, done=done)
 
 
+class _Stream(NamedTuple):
+    """As much of an `httpx.Response` as its SSE parser reads. A real one costs more than the parsing."""
+
+    text: str
+    headers: Mapping[str, str] = {"content-type": "text/event-stream"}
+
+    def iter_text(self) -> list[str]:
+        # The last event may lack its blank line.
+        return [self.text, "\n\n"]
+
+
 def _events(stream: str) -> tuple[list[Json], bool]:
     """The data of each event, and whether the stream said that it was done."""
     # An older llama.cpp sends this line, which is no part of the standard.
     if error := _ERROR_LINE.search(f"\n{stream}"):
         _raise_error_in({"error": _json(error[1]) or error[1]})
-    response = httpx.Response(200, headers={"content-type": "text/event-stream"}, text=f"{stream}\n\n")
-    texts = [text for event in EventSource(response).iter_sse() if (text := event.data.strip())]
+    texts = [
+        text for event in EventSource(cast(httpx.Response, _Stream(stream))).iter_sse() if (text := event.data.strip())
+    ]
     events: list[Json] = []
     for text in (text for data in texts for text in _documents(data)):
         if text == "[DONE]":

@@ -342,9 +342,11 @@ def schema_problems(schema: Mapping[str, Any], value: object) -> list[str]:
     return sorted(f"{error.json_path.removeprefix('$.')}: {error.message[:300]}" for error in errors)
 
 
-def read_reply(protocol: Protocol, question: Question, raw: Json, schema: Schema | None, *, check: bool) -> Reply:
+def read_reply(
+    protocol: Protocol, question: Question, response: Response, schema: Schema | None, *, check: bool
+) -> Reply:
     """Raises InvalidReply unless `check` is off. A server can ignore a constraint and still answer 200."""
-    answer = protocol.answer(raw)
+    answer, raw = response.answer(protocol), response.json()
     text, data, tool_calls = answer.text, None, []
     if question.thinking and "</think>" in text:
         text = text.partition("</think>")[2].lstrip()

@@ -133,8 +133,12 @@ class Secrets:
         text = self.mask(text)
         return _NAMED_MASK.sub(MASK, text) if "[redacted:" in text else text
 
-    def appear_in(self, text: str) -> bool:
-        return self.remove(text) != text
+    def appear_in(self, content: bytes, *, or_masks: bool = False) -> bool:
+        """With `or_masks`, a mask that names its variable counts too."""
+        if not (self._known or (or_masks and b"[redacted:" in content)):
+            return False
+        text = content.decode(errors="surrogateescape")
+        return (self.remove(text) if or_masks else self.mask(text)) != text
 
     def remove_within(self, value: Any) -> Any:
         """As `remove`, for every string in nested lists and dictionaries."""
@@ -155,7 +159,7 @@ class Secrets:
         return {
             name: value
             for name, value in os.environ.items()
-            if not (SECRET_NAME.search(name) or value in self._known or self.appear_in(value))
+            if not (SECRET_NAME.search(name) or value in self._known or self.appear_in(os.fsencode(value)))
         }
 
     def _seek(self, spelling: str) -> None:

@@ -11,7 +11,7 @@ from harness.encoding import dumps, reread, storable, text_hash
 from harness.errors import Refused
 from harness.events import CallFinished, Facts, Kind, Source
 from harness.services.protocols import STORED_AS
-from harness.services.protocols.base import MALFORMED, Answer, Usage
+from harness.services.protocols.base import MALFORMED, Answer, Protocol
 from harness.services.secrets import Secrets
 from harness.services.settings import DEFAULT, Address, EndpointSettings, LiveSettings, locate
 
@@ -27,10 +27,8 @@ T = TypeVar("T")
 SCRIPTED = "scripted answers, not a model"
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True)
 class Request:
-    """Two requests are the same call if their first four fields are equal."""
-
     kind: Kind
     service: str
     """An alias, never a host or a path, so that a new pod or machine still matches."""
@@ -41,22 +39,32 @@ class Request:
     reusable: bool = field(default=True, compare=False)
     """False where the answer depends on more than the request shows, as with a folder."""
 
+    def identity(self) -> tuple[str, str, str, str]:
+        """What makes two requests the same call."""
+        return self.kind, self.service, self.target, self.body
+
     def hash(self) -> str:
-        return text_hash(self.kind, self.service, self.target, self.body)
+        return text_hash(*self.identity())
 
 
 @dataclass(slots=True)
 class Response:
     status: int
     body: str
-    headers: dict[str, str] | None = None
+    headers: Mapping[str, str] | None = None
     """None stands for JSON and nothing else."""
     _parsed: Any = field(default=None, compare=False, init=False)
+    _answer: Answer | None = field(default=None, compare=False, init=False)
 
     def json(self) -> Any:
         if self._parsed is None:
             self._parsed = reread(self.body)
         return self._parsed
+
+    def answer(self, protocol: Protocol) -> Answer:
+        if self._answer is None:
+            self._answer = protocol.answer(self.json())
+        return self._answer
 
 
 class Connection(NamedTuple):
@@ -119,7 +127,7 @@ class Call(NamedTuple):
             request=request.body,
             identity_hash=self.identity_hash,
             status_code=response.status,
-            headers=response.headers,
+            headers=None if response.headers is None else dict(response.headers),
             response_hash=response_hash,
             response=response.body,
             **(model_fields(request, response) or {"outcome_hash": response_hash}),
@@ -132,22 +140,24 @@ def model_fields(request: Request, response: Response) -> dict[str, Any] | None:
     if (protocol := STORED_AS.get((request.kind, request.target))) is None:
         return None
     try:
-        answer = protocol.answer(response.json())
-        usage = Usage(*[count if type(count) is int and 0 <= count < 1 << 31 else None for count in answer.usage])
+        answer = response.answer(protocol)
+        prompt_tokens, completion_tokens, *details = [
+            count if type(count) is int and 0 <= count < 1 << 31 else None for count in answer.usage
+        ]
         model = answer.model or reread(request.body).get("model")
         return {
             "outcome_hash": text_hash(dumps(protocol.outcome(response.json(), answer))),
             "model": model and storable(model),
-            "answer": _answer_row(answer, usage) if protocol.kind == "chat" else None,
-            "prompt_tokens": usage.prompt_tokens,
-            "completion_tokens": usage.completion_tokens,
+            "answer": _answer_row(answer, *details) if protocol.kind == "chat" else None,
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion_tokens,
         }
     except MALFORMED:
         # A refused or an imported call can hold any body, such as an error page.
         return None
 
 
-def _answer_row(answer: Answer, usage: Usage) -> dict[str, Any]:
+def _answer_row(answer: Answer, cached_tokens: int | None, reasoning_tokens: int | None) -> dict[str, Any]:
     row: dict[str, Any] = {"text": storable(answer.text)}
     for name in ("reasoning", "refusal", "finish_reason"):
         if text := getattr(answer, name):
@@ -163,10 +173,10 @@ def _answer_row(answer: Answer, usage: Usage) -> dict[str, Any]:
         ]
     if answer.alternatives:
         row["alternatives"] = [storable(text) for text in answer.alternatives]
-    if usage.cached_tokens is not None:
-        row["cached_tokens"] = usage.cached_tokens
-    if usage.reasoning_tokens is not None:
-        row["reasoning_tokens"] = usage.reasoning_tokens
+    if cached_tokens is not None:
+        row["cached_tokens"] = cached_tokens
+    if reasoning_tokens is not None:
+        row["reasoning_tokens"] = reasoning_tokens
     return row
 
 

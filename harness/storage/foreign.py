@@ -56,16 +56,18 @@ class ForeignRun:
             raise CassetteError(
                 f"{path}, interaction {len(exchanges) + 1}: not a layout that can be read: {describe(error)}."
             ) from error
-        seen: Counter[Request] = Counter()
+        seen: Counter[tuple[str, ...]] = Counter()
         server_ids = ServerIds()
         self.calls: list[CallFinished] = []
         for number, exchange in enumerate(exchanges, 1):
             request, response = self._stored(*exchange)
-            call = Call("", seen[request], request, response, identity_hash=server_ids.identity_hash(request))
+            call = Call(
+                "", seen[request.identity()], request, response, identity_hash=server_ids.identity_hash(request)
+            )
             self.calls.append(call.event(self._case, 0, position(number), "recording"))
             if self.calls[-1].model:
                 server_ids.unread.append(self.calls[-1])
-            seen[request] += 1
+            seen[request.identity()] += 1
         self._digest = case_digest(self._case, 0, "passed", self.calls)
         self.run_id = text_hash(self._digest, *(call.response_hash for call in self.calls))[:12]
         """Follows from what the file holds, so that importing it again adds nothing."""

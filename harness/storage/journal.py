@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from harness.encoding import MEGABYTE
 from harness.errors import LogError
-from harness.events import LOG_FORMAT, Event
+from harness.events import LOG_FORMAT, CallFinished, Event
 from harness.services.secrets import Secrets
 
 SEGMENT_BYTES = 2 * MEGABYTE
@@ -65,7 +65,7 @@ class Journal:
     def append(self, event: E) -> E:
         """Every event passes here, and is returned as it was logged: without secrets."""
         line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
-        if self._secrets and self._secrets.appear_in(line.decode()):
+        if self._secrets and self._secrets.appear_in(line, or_masks=type(event) is not CallFinished):
             cleaned = self._secrets.remove_within(event.model_dump(exclude=_READ_BY_A_REPLAY))
             event = cast(E, event.model_validate(event.model_dump(include=_READ_BY_A_REPLAY) | cleaned))
             line = event.__pydantic_serializer__.to_json(event, exclude_none=True)

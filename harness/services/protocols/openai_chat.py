@@ -134,6 +134,12 @@ _RUN_OF_TEXT = re.compile(
 )
 
 
+def _as_one_event(run: re.Match[str]) -> str:
+    before, after = run.groups()
+    text = slice(len(before), -len(after.rstrip("\n")))
+    return before + "".join([event[text] for event in run[0].split("\n\n")]) + after
+
+
 class ChatCompletions(Protocol):
     name = "openai-chat"
     target = "POST /v1/chat/completions"
@@ -181,7 +187,7 @@ class ChatCompletions(Protocol):
 
     def condense(self, stream: str) -> str:
         """A server sends an event for each token. Joining their texts unparsed takes a tenth of the time."""
-        return _RUN_OF_TEXT.sub(lambda run: run[0].replace(run[2] + run[1], ""), stream)
+        return _RUN_OF_TEXT.sub(_as_one_event, stream)
 
     def join(self, events: list[Json], *, done: bool) -> tuple[Json, bool]:
         reply: Json = {}
