@@ -1,21 +1,24 @@
 """Runs one program in an empty folder, and leaves neither files nor processes behind."""
 
 import asyncio
+import atexit
 import contextlib
+import json
 import os
 import re
-import signal
+import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from harness.encoding import MAX_REPLY_BYTES, MAX_TOOL_OUTPUT_BYTES, MEGABYTE
 from harness.errors import Refused
+from harness.services import janitor
+from harness.services.secrets import Secrets
 
 _POLL_SECONDS = 0.05
 
@@ -26,6 +29,57 @@ class Finished(NamedTuple):
     stderr: str
     timed_out: bool
     files: dict[str, bytes]
+
+
+class _Janitor:
+    """Our end of janitor.py. One serves every tool of this process, from the first on."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._mutex = threading.Lock()
+        atexit.register(self._dismiss)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._disown)
+
+    def tell(self, folder: Path, pid: int | None) -> None:
+        with self._mutex:
+            self._process = self._process or subprocess.Popen(
+                [sys.executable, "-P", janitor.__file__],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=Secrets().child_environment(),
+                # So that it outlives a kill of our whole group.
+                start_new_session=True,
+            )
+            assert self._process.stdin
+            with contextlib.suppress(BrokenPipeError):
+                self._process.stdin.write(json.dumps([str(folder), pid]).encode() + b"\n")
+
+    def _dismiss(self) -> None:
+        if self._process:
+            self._process.communicate()
+
+    def _disown(self) -> None:
+        """A forked child that kept the pipe open would hide our death."""
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+        self._process, self._mutex = None, threading.Lock()
+
+
+_JANITOR = _Janitor()
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    with contextlib.ExitStack() as afterwards:
+        folder = tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
+        root = Path(folder.name).resolve()
+        with folder:
+            _JANITOR.tell(root, 0)
+            afterwards.callback(_JANITOR.tell, root, None)
+            yield root
 
 
 async def run_process(
@@ -39,8 +93,7 @@ async def run_process(
     private_home: bool,
     collect: str | None,
 ) -> Finished:
-    with tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True) as temporary:
-        root = Path(temporary).resolve()
+    with _scratch_folder() as root:
         work, home = root / "work", root / "home"
         work.mkdir()
         for name, content in files.items():
@@ -65,9 +118,13 @@ async def run_process(
                 start_new_session=True,
             )
         try:
+            _JANITOR.tell(root, process.pid)
             timed_out = await _watch(process, outputs, time.monotonic() + timeout)
         finally:
-            await _end(process)
+            janitor.kill_family(process.pid, is_running=process.returncode is None)
+            await process.wait()
+        # Raises on a full disk, where what the tool wrote may be cut short and is no answer.
+        (root / "space").write_bytes(b" ")
         places = {work: ".", home: "~", root: "<tmp>", Path.cwd(): "<project>", Path.home(): "~"}
         stdout, stderr = (without_paths(path.read_bytes().decode(errors="surrogateescape"), places) for path in outputs)
         made = [path for path in sorted(work.glob(collect)) if path.is_file()] if collect else []
@@ -95,17 +152,3 @@ async def _watch(process: asyncio.subprocess.Process, outputs: Sequence[Path], d
             raise Refused(f"It printed more than the limit of {MAX_TOOL_OUTPUT_BYTES // MEGABYTE} MB.")
         if process.returncode is not None or time.monotonic() > deadline:
             return process.returncode is None
-
-
-async def _end(process: asyncio.subprocess.Process) -> None:
-    """Ends its descendants, and its process group, which holds those whose parent has already exited."""
-    if process.returncode is None:
-        with contextlib.suppress(psutil.Error):
-            parent = psutil.Process(process.pid)
-            for member in [parent, *parent.children(recursive=True)]:
-                with contextlib.suppress(psutil.Error):
-                    member.kill()
-    if sys.platform != "win32":
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    await process.wait()
