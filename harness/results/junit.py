@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -13,6 +12,7 @@ from harness.events import RunStatus, worst
 from harness.results.gates import Check
 from harness.run.result import CaseResult, RunResult
 from harness.services.secrets import Secrets
+from harness.storage.journal import now
 from harness.storage.writer import write_atomically
 
 _ENDS_THE_RUN = "The run ended before it had a result."
@@ -33,7 +33,7 @@ class JUnit:
         self._path = path
         self._suite = "harness"
         self._tests: list[_Test] = []
-        self._began = datetime.now(UTC)
+        self._began = now()
         if path.is_file() and not _is_xml_or_empty(path):
             raise HarnessError(f"--junit would overwrite {path}, which is not an XML file. Name another.")
         self.write_error(_ENDS_THE_RUN)
@@ -70,7 +70,7 @@ class JUnit:
             "tests": str(len(tests)),
             "failures": str(failures),
             "errors": str(sum(test.status != "passed" for test in tests) - failures),
-            "time": f"{(datetime.now(UTC) - self._began).total_seconds():.3f}",
+            "time": f"{(now() - self._began).total_seconds():.3f}",
         }
         root, name = Element("testsuites", totals), _text(self._suite)
         began = self._began.strftime("%Y-%m-%dT%H:%M:%S")

@@ -101,16 +101,34 @@ def frugally(connection: Callable[[], Connection], work: Callable[[Connection], 
 
 
 def create(store: Path) -> None:
-    """Builds the file under another name, so that a kill never leaves half a log."""
-    draft = journal_folder(store) / "new.duckdb"
+    """Builds the file under another name, so that neither a kill nor a full disk leaves half a log."""
+    draft, write_ahead = _draft_files(store)
     with FileLock(draft.with_suffix(".creating")):
         if store.exists():
             return
         draft.unlink(missing_ok=True)
-        draft.with_name(draft.name + ".wal").unlink(missing_ok=True)
-        with duckdb.connect(draft.absolute(), config=_CONFIG) as connection:
-            _build(connection)
-        draft.replace(store)
+        write_ahead.unlink(missing_ok=True)
+        try:
+            with duckdb.connect(draft.absolute(), config=_CONFIG) as connection:
+                _build(connection)
+                # Closing would do this too, but would keep quiet about a full disk.
+                connection.execute("CHECKPOINT")
+            draft.replace(store)
+        finally:
+            draft.unlink(missing_ok=True)
+            write_ahead.unlink(missing_ok=True)
+
+
+def finish_creating(connection: Connection, store: Path) -> None:
+    """On a full disk, the first release left a log with no tables, and its draft's write-ahead file."""
+    _, write_ahead = _draft_files(store)
+    if write_ahead.exists() and not connection.execute("FROM duckdb_tables()").fetchall():
+        _build(connection)
+        write_ahead.unlink()
+
+
+def _draft_files(store: Path) -> tuple[Path, Path]:
+    return journal_folder(store) / "new.duckdb", journal_folder(store) / "new.duckdb.wal"
 
 
 def in_memory() -> Connection:

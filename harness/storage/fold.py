@@ -4,7 +4,6 @@ import contextlib
 import logging
 import tempfile
 import threading
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from harness.errors import LogError
 from harness.events import LOG_FORMAT
 from harness.storage import database
 from harness.storage.database import Connection
-from harness.storage.journal import SEGMENT_BYTES, journal_folder, run_lock
+from harness.storage.journal import SEGMENT_BYTES, journal_folder, now_us, run_lock
 
 logger = logging.getLogger("harness")
 
@@ -35,6 +34,7 @@ def fold(store: Path, *, patience: float) -> None:
     """Brings the log up to date with every journal, running or not. Raises LogHeld if it cannot get the file."""
 
     def update(connection: Connection) -> None:
+        database.finish_creating(connection, store)
         if not database.views_are_current(connection, store):
             database.upgrade(connection)
         fold_into(connection, store)
@@ -62,7 +62,7 @@ def fold_into(connection: Connection, store: Path) -> None:
         if any(_format_of(content) == 1 for content in batch.values()):
             database.add_missing_answers(connection)
         if ended := [run_id for file in batch if file == last[run_id := _run_of(file)] and not running[run_id]]:
-            parameters = {"runs": ",".join(ended), "now": time.time_ns() // 1000}
+            parameters = {"runs": ",".join(ended), "now": now_us()}
             connection.execute(database.sql_file("abandon.sql"), parameters)
         for file, content in batch.items():
             run_id = _run_of(file)

@@ -30,7 +30,7 @@ from harness.project import relative
 from harness.services.service import Call
 from harness.storage.cassette import DAMAGE, Cassette, ForeignCassette, describe
 from harness.storage.format import in_order
-from harness.storage.journal import Journal, new_run_id
+from harness.storage.journal import Journal, new_run_id, now_us
 from harness.storage.log import Log
 from harness.tables.source import is_gzipped
 
@@ -54,6 +54,8 @@ def import_cassette(
             if same := next((copy for copy in copies if copies[copy] == digest), None):
                 return same, False
     recorded_us = int(origin.started_at.replace(tzinfo=UTC).timestamp() * 1e6)
+    if not 0 < recorded_us < now_us():
+        recorded_us = 1  # Its clock was wrong, and all that is known is that it came earlier.
     write_journal(store, run_id, cassette_events(cassette, label), clock_us=recorded_us if backdate else None)
     return run_id, True
 

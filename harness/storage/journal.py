@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import sys
 import threading
-import time
+from datetime import datetime, timedelta
 from pathlib import Path
+from time import time_ns
 from typing import BinaryIO, TypeVar, cast
 
 from filelock import FileLock
@@ -23,8 +25,31 @@ _READ_BY_A_REPLAY = {"target", "request", "headers", "response"}
 E = TypeVar("E", bound=Event)
 
 
+def now_us() -> int:
+    """The real time, by which runs are ordered, even where a suite has frozen the clock or moved it."""
+    if (machine := sys.modules.get("time_machine")) and machine.escape_hatch.is_travelling():
+        return int(machine.escape_hatch.time.time_ns()) // 1000
+    if freezer := sys.modules.get("freezegun.api"):
+        return int(freezer.real_time_ns()) // 1000
+    return time_ns() // 1000
+
+
+def now() -> datetime:
+    """`now_us` in UTC, with no zone."""
+    return datetime(1970, 1, 1) + timedelta(microseconds=now_us())
+
+
 def journal_folder(store: Path) -> Path:
     return store.with_name(store.name + ".journal")
+
+
+def has_journal(store: Path, run_id: str) -> bool:
+    """Whether the run waits to be folded."""
+    return _segment(journal_folder(store), run_id, 1).exists()
+
+
+def _segment(folder: Path, run_id: str, number: int) -> Path:
+    return folder / f"{run_id}.{number:06}.jsonl"
 
 
 def new_run_id() -> str:
@@ -51,6 +76,8 @@ class Journal:
         self._lines: list[bytes] = []
         self._seq = self._segments = self._size = 0
         self._failure: OSError | None = None
+        self.way_out = "run the command again"
+        """What to do about a full disk, once there is space."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._lock = run_lock(self._folder, run_id)
@@ -59,7 +86,8 @@ class Journal:
         except OSError as error:
             raise LogError(
                 f"Cannot write the log's journal in {self._folder}: {error.strerror}. "
-                "Make the folder writable, or choose another log with --store."
+                "Free some space or make the folder writable and run the command again, or choose another log with "
+                "--store."
             ) from error
 
     def append(self, event: E) -> E:
@@ -70,7 +98,7 @@ class Journal:
             event = cast(E, event.model_validate(event.model_dump(include=_READ_BY_A_REPLAY) | cleaned))
             line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
         with self._mutex:
-            self._lines += (self._head % (self._seq, self._clock_us or time.time_ns() // 1000), line[1:], b"\n")
+            self._lines += (self._head % (self._seq, self._clock_us or now_us()), line[1:], b"\n")
             self._seq += 1
         if self._seq % _BUFFERED_EVENTS == 0:
             self.flush()
@@ -103,7 +131,7 @@ class Journal:
         if self._failure is not None:
             raise LogError(
                 f"Cannot write the log's journal in {self._folder}: {self._failure.strerror}. "
-                f"What was written is kept. Free some space, then run `harness resume {self._run_id}`."
+                f"Free some space, then {self.way_out}."
             ) from self._failure
 
     def close(self) -> None:
@@ -120,4 +148,4 @@ class Journal:
     def _next_segment(self) -> BinaryIO:
         self._segments += 1
         self._size = 0
-        return (self._folder / f"{self._run_id}.{self._segments:06}.jsonl").open("wb", buffering=0)
+        return _segment(self._folder, self._run_id, self._segments).open("wb", buffering=0)
