@@ -6,7 +6,6 @@ import functools
 import subprocess
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,7 +42,7 @@ from harness.services.settings import DEFAULT
 from harness.services.tool import ToolService
 from harness.storage.fold import fold
 from harness.storage.format import CaseKey, Header, case_lines
-from harness.storage.journal import Journal, new_run_id
+from harness.storage.journal import Journal, new_run_id, now
 from harness.storage.writer import CassetteWriter
 
 _SYNC_SECONDS = 0.5
@@ -180,10 +179,18 @@ class Run:
             self._writer = resources.enter_context(CassetteWriter(plan.cassette_path))
         self.journal = Journal(plan.store, self.result.run_id, secrets=self.secrets)
         self.routes = Routes(plan, self.journal)
+        try:
+            self._declare_endpoints()
+            self._info = self.journal.append(RunStarted(data=self._describe())).data
+            self.journal.flush()
+            self.journal.check()
+        except BaseException:
+            # A run whose start is not in the log could not be resumed, and has paid for nothing.
+            self.journal.discard()
+            raise
         resources.callback(self._close_log)
-        self._declare_endpoints()
-        self._info = self.journal.append(RunStarted(data=self._describe())).data
-        self.journal.flush()
+        if plan.mode != "replay":
+            self.journal.way_out = f"run `harness resume {self.result.run_id}`, which keeps what was written"
         if plan.policy.replay:
             guard.install()
             THREADS.hold(self)
@@ -243,7 +250,7 @@ class Run:
         origin = Origin(
             run_id=self.result.run_id,
             mode=plan.mode,
-            started_at=datetime.now(UTC).replace(tzinfo=None),
+            started_at=now(),
             git_commit=(_git_commit if plan.fold else _git_commit_once)(Path.cwd()),
             label=plan.label,
             resumes=plan.resumes,
@@ -260,10 +267,17 @@ class Run:
 
     def _close_log(self) -> None:
         result, journal = self.result, self.journal
+        for case in list(self.open_cases):
+            # Unfinished, but its calls were made.
+            result.calls.update(event.source for event in case.events if isinstance(event, CallFinished))
         self.routes.note_the_rest()
         result.answered_by = who_answered(self.routes.facts)
         journal.append(RunFinished(status=result.status, outcome_hash=result.digest, kind=result.mode))
         journal.close()
+        try:
+            journal.check()
+        except LogError as error:
+            result.notes.append(f"The log will show this run as interrupted. {error}")
         result.logged = self.plan.fold
         try:
             if self.plan.fold:
