@@ -81,4 +81,6 @@ def test_a_cluster_finishes_the_run_when_a_worker_is_killed(project, whole, serv
         assert {asked.headers["authorization"] for asked in server.asked} == {"Bearer the-workers-key-1"}
         server.stop()
         assert project.run("replay", "echo.py", "--cluster", client.scheduler.address)["digest"] == whole["digest"]
+        one = project.harness("replay", "echo.py", "--cluster", client.scheduler.address, "--only", "c03")
+        assert ", as recorded" in one.stdout
     assert project.run("replay", "echo.py")["digest"] == whole["digest"]

@@ -3,6 +3,7 @@
 from collections.abc import Container
 from pathlib import Path
 
+from harness.errors import HarnessError, LogError
 from harness.events import COMPLETE
 from harness.run.plan import Plan
 from harness.run.result import RunResult
@@ -10,6 +11,7 @@ from harness.run.selection import shard_of
 from harness.storage.cassette import Cassette
 from harness.storage.format import Header
 from harness.storage.importing import import_cassette
+from harness.storage.journal import has_journal
 from harness.storage.writer import CassetteWriter
 
 
@@ -17,27 +19,66 @@ def keep_recording(plan: Plan, writer: CassetteWriter, header: Header, result: R
     path = plan.cassette_path
     if result.mode == "fallback" or (result.status == "error" and not result.calls):
         return
-    if plan.cassette:
-        plan.cassette.close()
-    if path.exists():
-        # Read again, since another run may have written it meanwhile.
-        with Cassette(path) as old:
-            if result.status not in COMPLETE and not _is_superseded(old, plan):
-                result.notes.append(f"{path} is unchanged, since this run did not finish. Its calls are in the log.")
-                return
-            if plan.recipe.only:
-                header = _with_other_cases(old, writer, header)
-            if plan.policy.reuse and not result.calls["live"] and _says_the_same(old.header, writer.completed(header)):
-                return
-            set_aside(old, plan.store, plan.logged_runs)
-    writer.save(header)
+    with writer.alone():
+        if path.exists():
+            # Read again, since another run may have written it meanwhile.
+            with Cassette(path) as old:
+                if result.status not in COMPLETE and not _is_superseded(old, plan):
+                    note = f"{path} is unchanged, since this run did not finish. Its calls are in the log."
+                    result.notes.append(note)
+                    return
+                header = _with_what_stays(old, plan, writer, header)
+                is_all_reused = plan.policy.reuse and not result.calls["live"]
+                if is_all_reused and _says_the_same(old.header, writer.completed(header)):
+                    return
+                try:
+                    set_aside(old, plan.store, plan.logged_runs)
+                except LogError as error:
+                    raise LogError(
+                        f"{path} is unchanged, since the run that it holds could not be put in the log: "
+                        f"{error.__cause__ or error}. Free some space, then run `harness resume {result.run_id}`."
+                    ) from error
+        if plan.cassette:
+            plan.cassette.close()
+        writer.save(header)
     result.cassette_written = True
 
 
 def set_aside(old: Cassette, store: Path, logged_runs: Container[str] | None = None) -> None:
     """A run that is replaced stays in the log, even if it was recorded on another machine."""
-    if old.calls and old.header.origin.run_id not in (logged_runs or ()):
+    run_id = old.header.origin.run_id
+    # `logged_runs` does not know what other processes have recorded since it was read.
+    if old.calls and (logged_runs is None or not (run_id in logged_runs or has_journal(store, run_id))):
         import_cassette(old, store, backdate=True, ask_the_log=logged_runs is None)
+
+
+def _with_what_stays(old: Cassette, plan: Plan, writer: CassetteWriter, header: Header) -> Header:
+    """Gives the writer the old cassette's cases that this run has no newer word on."""
+    first = plan.cassette
+    if first is None or first.header != old.header:
+        difference = _difference(old.header, header)
+        if difference and plan.recipe.only:
+            raise HarnessError(
+                f"{old.path} was written meanwhile by a run that differs in {difference}, and is left as it is. "
+                f"`harness resume {header.origin.run_id} --cassette FILE` writes this run elsewhere, at no cost."
+            )
+        if first and plan.policy.reuse and not difference and old.header.status in COMPLETE:
+            # What this run only copied must not undo what the other has recorded afresh.
+            copied = {key for key in first if writer.digest(key) == first.lines(key).digest}
+            for key in filter(copied.__contains__, old):
+                writer.add(old.lines(key))
+    return _with_other_cases(old, writer, header) if plan.recipe.only else header
+
+
+def _difference(theirs: Header, ours: Header) -> str | None:
+    """What keeps the cases of two runs from sharing a cassette."""
+    for field in ("suite", "seed", "repeat", "settings"):
+        if getattr(theirs.recipe, field) != getattr(ours.recipe, field):
+            return field
+    for name in theirs.services.keys() & ours.services.keys():
+        if theirs.services[name].get("model") != ours.services[name].get("model"):
+            return f"the model of {name}"
+    return None
 
 
 def _says_the_same(old: Header, new: Header) -> bool:

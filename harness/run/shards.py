@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.errors import HarnessError
-from harness.events import COMPLETE, SHARED, CaseEvent, CaseFinished, Facts, Policy, Recipe
+from harness.events import COMPLETE, SHARED, CaseEvent, CaseFinished, Facts, Policy, Recipe, run_digest
 from harness.run.execute import Watcher, execute
 from harness.run.keeping import set_aside
 from harness.run.plan import AlreadyFinished, Plan, RunOptions, default_cassette, plan_record, plan_replay, plan_resume
@@ -44,6 +44,7 @@ def merge_shards(files: Sequence[Path], target: Path | None, store: Path | None)
                         )
                 if case.key not in writer:
                     writer.add(case)
+        opened.enter_context(writer.alone())
         if store and target.exists():
             if unfinished := next((shard for shard in shards if shard.header.status not in COMPLETE), None):
                 raise HarnessError(
@@ -120,14 +121,12 @@ def execute_on_cluster(plan: Plan, address: str, *watchers: Watcher) -> RunResul
         if plan.recipe.shard or plan.keeps_other_cases:
             raise HarnessError("--cluster shards a whole run, so it does not go with --shard, or --only on a cassette.")
         total = Selection(plan.suite, plan.recipe, plan.suite.settings_from(plan.recipe.settings)).count
-        recorded_digest = plan.cassette.header.digest if plan.policy.replay and plan.cassette else None
     scratch = plan.store.with_name(f"{plan.store.name}.shards") / new_run_id()
     for watcher in watchers:
         watcher.started(total * plan.recipe.repeat)
     done = _run_shards(plan, address, scratch)
     result = RunResult("", plan.mode, plan.recipe, plan.store, plan.cassette_path, total * plan.recipe.repeat)
     result.mode = "fallback" if any(shard.fell_back for shard in done) else plan.mode
-    result.recorded_digest = recorded_digest
     files = [scratch / f"returned-{number}" / _SHARD_FILE for number in range(1, len(done) + 1)]
     for file, shard in zip(files, done, strict=True):
         for name, content in shard.files.items():
@@ -206,6 +205,11 @@ def _run_shards(plan: Plan, address: str, scratch: Path) -> list[Done]:
             raise HarnessError(f"A shard killed every worker that ran it. Its log is in {scratch}. {error}") from None
 
 
+def _digest_of(cases: set[CaseKey], path: Path) -> str:
+    with Cassette(path) as cassette:
+        return run_digest(cassette.lines(key).digest for key in cassette if key in cases)
+
+
 def _gather(plan: Plan, files: list[Path], result: RunResult, watchers: Sequence[Watcher]) -> None:
     """Logs the merged run, and makes it the cassette if it is a finished recording."""
     merged = files[0].parents[1] / "merged.json"
@@ -216,6 +220,7 @@ def _gather(plan: Plan, files: list[Path], result: RunResult, watchers: Sequence
     with Cassette(merged) as cassette:
         result.status, result.digest = cassette.header.status, cassette.header.digest
         result.answered_by = who_answered(cassette.header.services)
+        result.recorded_digest = _digest_of(set(cassette), plan.cassette_path) if plan.policy.replay else None
     if not plan.policy.replay and result.mode != "fallback":
         if result.status in COMPLETE or not plan.cassette_path.exists():
             merged, result.cassette_written = merge_shards(files, plan.cassette_path, plan.store), True

@@ -3,10 +3,13 @@
 import contextlib
 import functools
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
+
+from filelock import FileLock
 
 from harness.encoding import MEGABYTE, text_hash
 from harness.errors import CassetteError
@@ -24,8 +27,9 @@ class CassetteWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._spans: dict[CaseKey, tuple[int, int, int]] = {}
-        self._digests: list[str] = []
-        self._statuses: set[Status] = set()
+        self._digests: dict[CaseKey, str] = {}
+        self._statuses: dict[CaseKey, Status] = {}
+        self._is_alone = False
         self._size = 0
         with self._explained():
             if path.is_dir():
@@ -43,19 +47,34 @@ class CassetteWriter:
     def __contains__(self, key: CaseKey) -> bool:
         return key in self._spans
 
+    def digest(self, key: CaseKey) -> str | None:
+        return self._digests.get(key)
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keeps other writers out, so that what is read of the old cassette inside is what `save` replaces."""
+        with contextlib.ExitStack() as held:
+            if not self._is_alone:
+                with self._explained():
+                    held.enter_context(_locked(self.path))
+                self._is_alone = True
+                held.callback(setattr, self, "_is_alone", False)
+            yield
+
     def add(self, case: CaseLines) -> None:
+        """A case that is added again takes the place of the first."""
         try:
             self._spool.write(case.case + case.interactions)
         except OSError as error:
             raise self._failure(error) from error
         self._spans[case.key] = (self._size, len(case.case), len(case.interactions))
         self._size += len(case.case) + len(case.interactions)
-        self._digests.append(case.digest)
-        self._statuses.add(case.status)
+        self._digests[case.key], self._statuses[case.key] = case.digest, case.status
 
     def completed(self, header: Header) -> Header:
         """With the status and digest of the cases."""
-        return header.model_copy(update={"status": worst(self._statuses), "digest": run_digest(self._digests)})
+        status, digest = worst(set(self._statuses.values())), run_digest(self._digests.values())
+        return header.model_copy(update={"status": status, "digest": digest})
 
     def save(self, header: Header) -> Header:
         """Returns the header as written."""
@@ -65,7 +84,7 @@ class CassetteWriter:
         edition = text_hash(header.digest, header.origin.run_id)[:8]
         names = [f"{number}-{edition}.json" for number in range(2, len(others) + 2)]
         folder = layout.parts_folder(self.path)
-        with self._explained():
+        with self.alone(), self._explained():
             for name, keys in zip(names, others, strict=True):
                 folder.mkdir(exist_ok=True)
                 self._write(folder / name, header.model_copy(update={"parts": []}), keys)
@@ -108,11 +127,30 @@ class CassetteWriter:
             raise self._failure(error) from error
 
     def _failure(self, error: OSError) -> CassetteError:
+        way_out = "`harness resume` or `harness export RUN` then writes it" if self._size else "run the command again"
         return CassetteError(
             f"Cannot write the cassette {self.path}: {error.strerror}. What it held is unchanged, and finished "
-            "calls are in the log. Free some space or choose another --cassette; `harness resume` or "
-            "`harness export RUN` then writes it."
+            f"calls are in the log. Free some space or choose another --cassette; {way_out}."
         )
+
+
+@contextlib.contextmanager
+def _locked(cassette: Path) -> Iterator[None]:
+    """Locks the folder: the cassette itself is replaced or absent, and a lock file would show in git."""
+    if sys.platform == "win32":
+        # Windows cannot lock a folder, but there a lock file is removed with its lock.
+        with FileLock(cassette.with_name(f".{cassette.name}.lock")):
+            yield
+    else:
+        import fcntl
+
+        folder = os.open(cassette.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)
+            os.close(folder)
 
 
 def file_chunks(header: Header, cases: Iterable[bytes], interactions: Iterable[bytes]) -> Iterator[bytes]:
