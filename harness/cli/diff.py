@@ -11,7 +11,7 @@ from harness.results.diff import TABLES, Tally, comparing, table, tally
 from harness.results.rows import COLOURS
 from harness.results.sections import Section, Sections
 from harness.results.text import for_markdown
-from harness.results.wording import counts_line, scope_lines, stats_lines
+from harness.results.wording import change_counts, counts_line, headline, scope_lines, stats_lines
 from harness.storage.log import Log
 from harness.storage.sources import open_runs
 
@@ -32,8 +32,9 @@ def diff(a: str, b: str, everything: bool, part: str | None, store: Path, format
 
     B is the latest run unless you name it, and A the one before. Either may be a cassette.
 
-    Exits 1 on a regression. If it finds none but could not compare everything, it exits 3, or 2 or 4 where B's
-    cases errored or diverged.
+    Exits 1 on a regression: a verdict that passed and now fails, a new one that fails, or a case that lost all its
+    verdicts. If it finds none but could not compare everything, it exits 3, or 2 or 4 where B's cases errored or
+    diverged.
     """
     with open_runs(store, [a, b]) as (log, [a, b]):
         outcome = print_diff(log, a, b, format, everything=everything, part=part)
@@ -47,20 +48,19 @@ def print_diff(log: Log, a: str, b: str, format: str, *, everything: bool = Fals
         runs = lettered_headings(log, {"A": a, "B": b})
         findings = ["A and B are the same run.", *scope_lines(outcome)] if a == b else scope_lines(outcome)
         if part or format not in FOR_PEOPLE:
-            for line in (*runs, counts_line(outcome), *findings):
+            for line in (counts_line(outcome), *findings, *runs):
                 say(line, format)
             print_rows(table(log, a, b, part or "verdicts"), format)
             return outcome
         findings += [line for stats in table(log, a, b, "stats").dicts() for line in stats_lines(stats)]
         changes = sections.changes()
-    headline, _, counts = counts_line(outcome).partition(": ")
+    counts = change_counts(outcome)
     if format == "markdown":
-        click.echo(f"## {headline}\n")
+        click.echo(f"## {for_markdown(headline(outcome))}\n")
         click.echo("\n".join(f"- {for_markdown(line)}" for line in (counts, *findings, *runs)))
     else:
-        say("\n".join(runs) + "\n")
-        click.echo(f"{click.style(headline, fg=COLOURS[outcome.status], bold=True)}: {counts}")
-        for line in findings:
+        click.echo(f"{click.style(headline(outcome), fg=COLOURS[outcome.status], bold=True)}: {counts}")
+        for line in (*findings, "", *runs):
             say(line)
     for section in (*changes, *sections.summaries()):
         _print_section(section, format)

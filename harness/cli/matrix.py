@@ -11,7 +11,7 @@ from harness.cli.printing import FOR_PEOPLE, print_rows, print_suite_summary, ru
 from harness.encoding import counted
 from harness.results.matrix import AXES, Grid, lay_out, read_matrix
 from harness.results.rows import SYMBOLS
-from harness.results.wording import rate_text
+from harness.results.wording import left_out_of, rate_text
 from harness.storage.log import Log
 from harness.storage.sources import open_runs
 
@@ -78,6 +78,8 @@ def _print_grid(whole: Grid, grid: Grid, format: str) -> None:
         print_rows(grid.in_symbols(), format)
         click.echo()
     say("  ".join(f"{SYMBOLS[status]} {status.replace('_', ' ')}" for status in grid.statuses()), format)
+    for line in grid.invisible_differences():
+        say(line, format)
     hidden = {"row": len(whole.rows) - len(grid.rows), "column": len(whole.columns) - len(grid.columns)}
     if left_out := " and ".join(counted(count, noun) for noun, count in hidden.items() if count):
         say(
@@ -88,7 +90,8 @@ def _print_grid(whole: Grid, grid: Grid, format: str) -> None:
 def _rates(log: Log, run_id: str, name: str) -> Iterator[str]:
     for rate in log.select("FROM pass_rates([?])", [run_id]).dicts():
         interval = rate_text(rate["rate"], rate["low"], rate["high"])
-        yield f"{rate['passed']:,} of {counted(rate['decided'], 'decided verdict')} passed: {interval}"
+        yield f"{rate['passed']:,} of {counted(rate['decided'], 'decided ' + rate['unit'])} passed: {interval}"
+        yield from left_out_of(rate)
     if log.info(run_id).recipe.repeat == 1:
         return
     chances = log.select("FROM pass_at_k(?)", [run_id]).dicts()

@@ -71,7 +71,7 @@ selecting = together(
 gating = together(
     click.option("--junit", type=FILE, help="Also write the result as JUnit XML."),
     click.option("--fail-under", callback=_rate, metavar="RATE", help="Pass if this share of verdicts do, as in 90%."),
-    click.option("--baseline", metavar="RUN", help="Pass unless a verdict has regressed since this run or cassette."),
+    click.option("--baseline", metavar="RUN", help="Pass unless `diff` from this run or cassette would fail."),
 )
 
 endpoint = together(

@@ -16,9 +16,11 @@ from harness.storage.log import Rows
 from harness.storage.sources import open_runs
 
 _CASES = """
-    SELECT case_id, repeat, status, coalesce(passed, 0) AS verdicts_passed, coalesce(judged, 0) AS verdicts, message
+    SELECT case_id, repeat, status, coalesce(passed, 0) AS verdicts_passed, coalesce(decided, 0) AS verdicts,
+        coalesce(undecided, 0) AS undecided, message
     FROM cases LEFT JOIN (
-        SELECT case_id, repeat, count(*) FILTER (status = 'passed') AS passed, count(*) AS judged
+        SELECT case_id, repeat, count(*) FILTER (status = 'passed') AS passed, count(is_pass(status)) AS decided,
+            count(*) - decided AS undecided
         FROM verdicts WHERE run_id = $run AND status <> 'not_applicable' GROUP BY ALL
     ) USING (case_id, repeat)
     WHERE run_id = $run ORDER BY status = 'passed', case_id, repeat

@@ -30,7 +30,8 @@ class Diff(Tally):
 
     @property
     def regressions(self) -> list[Row]:
-        return [verdict for verdict in self.verdicts if verdict["change"] == "regressed"]
+        """The verdicts that fail the diff: regressed, new and failing, or gone from a case that has none left."""
+        return [verdict for verdict in self.verdicts if verdict["fails_gate"]]
 
 
 def diff(a: str | Path, b: str | Path, *, store: str | Path = DEFAULT_STORE) -> Diff:

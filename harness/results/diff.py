@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from harness.errors import HarnessError
 from harness.events import EXIT_CODES, Status, worst
+from harness.results.matrix import natural
 from harness.storage.log import Log, Rows
 
 Row = dict[str, Any]
@@ -30,7 +31,7 @@ TABLES = {
     "verdicts": Table(
         """diff_verdicts($a, $b)
         LEFT JOIN (SELECT case_id, repeat, cause FROM diff_causes($a, $b)) USING (case_id, repeat)""",
-        f"{_GRAVEST_FIRST}, {_CELL}",
+        f"NOT fails_gate, {_GRAVEST_FIRST}, {_CELL}",
     ),
     "causes": Table("diff_cause_counts($a, $b)", "regressed DESC, fixed DESC, cases DESC, cause"),
     "cases": Table("diff_causes($a, $b)", "case_id, repeat"),
@@ -62,6 +63,11 @@ class Tally:
     """Cases, counting each repeat, that --only, --shard or --repeat kept out of one run."""
     unfinished: bool
     """Whether B stopped before it had run all its cases."""
+    unmatched_failures: int
+    """Cases that did not pass in B, among those that were kept out of A."""
+    removed_cases: list[str]
+    emptied_cases: list[str]
+    """Those that had verdicts in A, and ran to their end in B with none."""
 
     @property
     def exit_code(self) -> int:
@@ -80,10 +86,12 @@ def comparing(log: Log, a: str, b: str) -> Iterator[None]:
 
 def tally(log: Log, a: str, b: str) -> Tally:
     runs = {"a": a, "b": b}
-    [(compared, left_out, in_both)] = log.select(
+    [(compared, left_out, in_both, unmatched, removed)] = log.select(
         """
         SELECT count(*) FILTER (compared), count(*) FILTER (NOT compared),
-            count(*) FILTER (status_a IS NOT NULL AND status_b IS NOT NULL)
+            count(*) FILTER (status_a IS NOT NULL AND status_b IS NOT NULL),
+            count(*) FILTER (NOT compared AND status_b <> 'passed'),
+            list(DISTINCT case_id) FILTER (compared AND status_b IS NULL)
         FROM diff_cases($a, $b)
         """,
         runs,
@@ -94,20 +102,34 @@ def tally(log: Log, a: str, b: str) -> Tally:
         raise HarnessError(f"The runs {a} and {b} have no case in common, so there is nothing to compare.")
     counts = dict.fromkeys(CHANGES, 0)
     obstacles: Counter[str] = Counter()
-    statuses: list[Status] = ["blocked"] if unfinished else []
-    values_changed = added_failing = 0
-    for change, in_a, in_b, verdicts, moved in log.select("FROM diff_counts($a, $b) ORDER BY ALL", runs).rows:
+    failing: Counter[str] = Counter()
+    statuses: list[Status] = ["blocked"] if unfinished or unmatched else []
+    values_changed = 0
+    for change, in_a, in_b, verdicts, moved, failed in log.select("FROM diff_counts($a, $b) ORDER BY ALL", runs).rows:
         counts[change] += verdicts
         values_changed += moved
-        if change == "added" and in_b in ("failed", "unreached"):
-            added_failing += verdicts
+        failing[change] += failed
         if change == "not_comparable":
             decided = in_b in ("passed", "failed", "unreached", "not_applicable")
             obstacles[(f"{in_a} in A" if decided else f"{in_b} in B").replace("_", " ")] += verdicts
             statuses.append(in_b if in_b in ("error", "diverged") else "blocked")
     # A regression that was seen stands, whatever else could not be.
-    status = "failed" if counts["regressed"] else worst(statuses)
-    return Tally(status, counts, values_changed, added_failing, dict(obstacles), compared, left_out, unfinished)
+    status = "failed" if failing.total() else worst(statuses)
+    lost = "SELECT DISTINCT case_id FROM diff_verdicts($a, $b) WHERE fails_gate AND change = 'removed'"
+    emptied = [case_id for (case_id,) in log.select(lost, runs).rows] if failing["removed"] else []
+    return Tally(
+        status=status,
+        counts=counts,
+        values_changed=values_changed,
+        added_failing=failing["added"],
+        obstacles=dict(obstacles),
+        cases_compared=compared,
+        cases_left_out=left_out,
+        unfinished=unfinished,
+        unmatched_failures=unmatched,
+        removed_cases=sorted(removed or (), key=natural),
+        emptied_cases=sorted(emptied, key=natural),
+    )
 
 
 def table(log: Log, a: str, b: str, name: str) -> Rows:

@@ -72,15 +72,18 @@ def gated_status(result: RunResult, checks: Sequence[Check]) -> RunStatus:
 
 
 def _pass_rate(log: Log, run_id: str, least: Fraction) -> Check:
-    sql = "SELECT count(*) FILTER (is_pass(status)), count(is_pass(status)) FROM cells([?])"
-    [(passed, decided)] = log.select(sql, [run_id]).rows
-    if not decided:
+    from harness.results.wording import left_out_of
+
+    if not (rates := log.select("FROM pass_rates([?])", [run_id]).dicts()):
         return Check("--fail-under", "failed", "No verdict was decided, so there is no pass rate.")
+    [figures] = rates
+    passed, decided = figures["passed"], figures["decided"]
     rate = Fraction(passed, decided)
     status: Status = "passed" if rate >= least else "failed"
     relation = "at least" if status == "passed" else "under"
-    finding = f"{passed} of {decided} verdicts passed ({_percent(rate)}), which is {relation} {_percent(least)}."
-    return Check("--fail-under", status, finding)
+    share = f"{passed} of {decided} {figures['unit']}s passed ({_percent(rate)})"
+    finding = f"{share}, which is {relation} {_percent(least)}."
+    return Check("--fail-under", status, " ".join([finding, *left_out_of(figures)]))
 
 
 def _percent(rate: Fraction) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from harness.errors import HarnessError
 from harness.results.rows import SYMBOLS, render_rows, text_width
 from harness.results.text import on_one_line, shortened
+from harness.run.mismatch import invisible_difference, near_their_difference
 from harness.storage.log import Log, Rows
 
 Key = tuple[str | None, ...]
@@ -21,12 +22,29 @@ class Cell(NamedTuple):
     status: str
     """The gravest among its verdicts."""
     passed: int
-    applicable: int
+    decided: int
     undecided: int
     """Blocked, diverged or errored."""
     expected: str | None = None
     actual: str | None = None
     message: str | None = None
+
+    @property
+    def is_several(self) -> bool:
+        return self.decided + self.undecided > 1
+
+    @property
+    def fraction(self) -> str:
+        """Of the decided verdicts alone."""
+        return f"{self.passed}/{self.decided}" if self.decided else ""
+
+    @property
+    def total(self) -> str:
+        return f"{self.fraction} ({self.undecided} undecided)".lstrip() if self.undecided else self.fraction
+
+    @property
+    def invisible_difference(self) -> str:
+        return invisible_difference(self.expected, self.actual) if self.status == "failed" else ""
 
 
 class Matrix(NamedTuple):
@@ -53,7 +71,7 @@ def read_matrix(
     cells = {(run_id, tuple(row), tuple(column)): Cell(*cell) for run_id, row, column, *cell in found.rows}
     summed = log.select(
         """
-        SELECT run_id, column_key, name, dimensions, status, passed, applicable, undecided
+        SELECT run_id, column_key, name, dimensions, status, passed, decided, undecided
         FROM matrix(?, []::VARCHAR[], ?) ORDER BY list_contains(column_key, '(case)'), place, column_key
         """,
         [list(run_ids), list(across)],
@@ -99,6 +117,7 @@ def _check_axes(log: Log, run_ids: Sequence[str], axes: Sequence[str]) -> None:
 _DETAIL_WIDTH = 36
 _NAME_WIDTH = 40
 _MOST_CELLS = 5_000_000
+_NOTHING = Cell("not_applicable", 0, 0, 0)
 
 
 class Column(NamedTuple):
@@ -137,7 +156,7 @@ class Grid(NamedTuple):
             row
             for (_, row, key), cell in cells.items()
             for run in runs
-            if cells.get((run, row, key), ())[:3] != cell[:3]
+            if cells.get((run, row, key), ())[:4] != cell[:4]
         }
         kept = set(sorted(self.rows, key=lambda row: (row not in disputed, row not in failing))[:rows])
         troubled = {key for (_, row, key), cell in cells.items() if row in kept and _troubled(cell)}
@@ -164,48 +183,64 @@ class Grid(NamedTuple):
         return Rows([*names, *titles], [(*row, *map(_words, self._cells(row))) for row in self.rows])
 
     def in_symbols(self) -> Rows:
-        """Ends with each column's total over every row, shown or not."""
+        """Ends with each column's totals over every row, shown or not."""
         detailed = len(self.columns) == 1
         body = []
         for row in self.rows:
             cells = self._cells(row)
             names = (shortened(name or "", _NAME_WIDTH) for name in row)
             body.append((*names, *map(_symbol, cells), *(_details(cells[0]) if detailed else ())))
-        totals = [_fraction(self.matrix.totals.get((column.run_id, column.key))) for column in self.columns]
         details = ["expected", "actual"] if detailed else []
         header = [*self.down, *(column.title for column in self.columns), *details]
-        footer = ("all", *[""] * (len(self.down) - 1), *totals, *[""] * len(details))
-        return Rows(header, [*body, footer])
+        fractions = self.footer("all", [total.fraction for total in self.totals()])
+        return Rows(header, [*body, *((*row, *[""] * len(details)) for row in (fractions, *self.undecided()))])
+
+    def totals(self) -> list[Cell]:
+        return [self.matrix.totals.get((column.run_id, column.key), _NOTHING) for column in self.columns]
+
+    def undecided(self) -> list[tuple[str, ...]]:
+        """A row of totals, if any verdict is undecided."""
+        counts = [str(total.undecided or "") for total in self.totals()]
+        return [self.footer("undecided", counts)] if any(counts) else []
+
+    def footer(self, name: str, figures: Sequence[str]) -> tuple[str, ...]:
+        return name, *[""] * (len(self.down) - 1), *figures
+
+    def invisible_differences(self) -> list[str]:
+        return [
+            f"{' '.join(filter(None, row))}, {column.title}: {words}"
+            for row in self.rows
+            for column, cell in zip(self.columns, self._cells(row), strict=True)
+            if cell and (words := cell.invisible_difference)
+        ]
 
     def _cells(self, row: Key) -> list[Cell | None]:
         return [self.matrix.cells.get((column.run_id, row, column.key)) for column in self.columns]
 
 
 def _troubled(cell: Cell) -> bool:
-    return cell.passed < cell.applicable
+    return cell.passed < cell.decided + cell.undecided
 
 
 def _symbol(cell: Cell | None) -> str:
     if cell is None:
         return ""
-    return SYMBOLS[cell.status] if cell.applicable < 2 else f"{SYMBOLS[cell.status]} {_fraction(cell)}"
-
-
-def _fraction(cell: Cell | None) -> str:
-    return f"{cell.passed}/{cell.applicable}" if cell and cell.applicable else ""
+    return f"{SYMBOLS[cell.status]} {cell.total}" if cell.is_several else SYMBOLS[cell.status]
 
 
 def _details(cell: Cell | None) -> tuple[str, str]:
     if cell is None or not _troubled(cell):
         return "", ""
     actual = cell.message if cell.actual is None else cell.actual
-    return shortened(cell.expected or "", _DETAIL_WIDTH), shortened(actual or "", _DETAIL_WIDTH)
+    expected, actual = near_their_difference(cell.expected or "", actual or "", _DETAIL_WIDTH)
+    return shortened(expected, _DETAIL_WIDTH), shortened(actual, _DETAIL_WIDTH)
 
 
 def _words(cell: Cell | None) -> str | None:
     if cell is None:
         return None
-    return cell.status if cell.applicable < 2 else f"{cell.status} ({cell.passed} of {cell.applicable} passed)"
+    undecided = f", {cell.undecided} undecided" if cell.undecided else ""
+    return f"{cell.status} ({cell.passed} of {cell.decided} passed{undecided})" if cell.is_several else cell.status
 
 
 def _title(axes: Sequence[str], key: Key) -> str:
@@ -243,11 +278,11 @@ def _in_tiers(grid: Grid, rows: Rows) -> str:
             span = list(spanned)
             labels[tier][span[0]] = path[-1]
             widths[span[-1]] += max(0, text_width(path[-1]) + 2 - sum(widths[index] + 2 for index in span))
-    *body, (_, *totals) = rows.rows
-    passed, judged = zip(*(total.partition("/")[::2] for total in totals), strict=True)
+    passed, decided = zip(*(total.fraction.partition("/")[::2] for total in grid.totals()), strict=True)
+    totals = [grid.footer("passed", passed), grid.footer("of", decided), *grid.undecided()]
     names = [on_one_line(tier) for tier in tiers]
     blanks = [" " * size for size in (max(map(text_width, names), default=0), *[0] * (first - 1), *widths)]
-    table = render_rows(Rows(blanks, [*body, ("passed", *passed), ("of", *judged)]), "table")
+    table = render_rows(Rows(blanks, [*rows.rows[: len(grid.rows)], *totals]), "table")
     starts = _starts(table)[first:]
     for tier, placed in enumerate(labels):
         for index, label in placed.items():
@@ -257,10 +292,10 @@ def _in_tiers(grid: Grid, rows: Rows) -> str:
 
 def _in_stairs(grid: Grid, rows: Rows) -> str:
     first = len(grid.down)
-    *body, totals = rows.rows
+    body, totals = rows.rows[: len(grid.rows)], [cell.total for cell in grid.totals()]
     stems = [column.letter or "│" for column in grid.columns]
     table = render_rows(Rows([*rows.columns[:first], *stems], body), "table")
-    placed = zip(grid.columns, _starts(table)[first:], totals[first:], strict=True)
+    placed = zip(grid.columns, _starts(table)[first:], totals, strict=True)
     steps, stem = [], ""
     for _, side_by_side in groupby(placed, key=lambda entry: entry[0].key):
         group = list(side_by_side)

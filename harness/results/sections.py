@@ -3,7 +3,6 @@
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from os.path import commonprefix
 from typing import NamedTuple
 
 from harness.encoding import counted
@@ -13,6 +12,7 @@ from harness.results.diff import TABLES, Row, comparing, table
 from harness.results.rows import SYMBOLS
 from harness.results.text import shortened
 from harness.run.matching import Difference, differences
+from harness.run.mismatch import invisible_difference, near_their_difference
 from harness.services.service import SERVER_MADE
 from harness.storage.log import Log, Rows
 
@@ -81,6 +81,12 @@ class Sections:
         columns = ["change", "case", "verdict", "expected", "A", "B"]
         if len(self._causes_found) > 1:
             columns.append("cause")
+        unseen = [
+            f"Case {_case(row)}, {row['verdict']} in B: {words}"
+            for row in rows
+            if row["status_b"] == "failed" and (words := invisible_difference(row["expected_b"], row["actual_b"]))
+        ]
+        note = "\n".join([*unseen, note]).strip()
         yield Section("Verdicts", Rows(columns, [_verdict(row)[: len(columns)] for row in rows]), note=note)
 
     def _scores(self) -> Iterator[Section]:
@@ -166,10 +172,7 @@ def _interval(row: Row) -> str | None:
 
 def _sides(before: str | None, after: str | None, width: int = _VALUE_WIDTH) -> tuple[str, str]:
     """Both values cut to `width`, from near where they first differ."""
-    before, after = before or "", after or ""
-    shared = len(commonprefix([before, after]))  # noqa: RUF071
-    if before != after and shared > width // 2 and max(len(before), len(after)) > width:
-        before, after = (f"…{text[shared - width // 4 :]}" for text in (before, after))
+    before, after = near_their_difference(before or "", after or "", width)
     return shortened(before, width), shortened(after, width)
 
 

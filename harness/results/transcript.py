@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from harness.encoding import counted
 from harness.results.text import cell_text
+from harness.run.mismatch import invisible_difference
 from harness.services.protocols import CHAT, STORED_AS
 from harness.services.protocols.base import MALFORMED, Passage, called
 
@@ -85,6 +86,8 @@ def entry(row: Row) -> Entry:
         case "VerdictRecorded":
             by = f", decided by {row['decided_by']}" if row["decided_by"] else ""
             sides = [(side, row[side]) for side in ("expected", "actual") if row[side] is not None]
+            if status == "failed" and (unseen := invisible_difference(row["expected"], row["actual"])):
+                sides.append(("", unseen))
             return Entry(step, "verdict", f"{named}: {status.replace('_', ' ')}{by}", status, answered=sides + message)
         case "ScoreRecorded":
             return Entry(step, "score", f"{named} = {row['value']:.12g}")

@@ -1,15 +1,29 @@
-"""A diff's figures as sentences."""
+"""The figures of a diff and of a pass rate as sentences."""
 
 from harness.encoding import counted
 from harness.results.diff import Row, Tally
+from harness.results.text import on_one_line
 
 SIGNIFICANT = 0.05
 _FEWEST_CASES = 6
 """With fewer changed cases, the sign test cannot reach that level."""
+_NAMED_CASES = 5
 
 
 def counts_line(tally: Tally) -> str:
-    headline = {"failed": "Regression", "passed": "No regression"}.get(tally.status, "Cannot tell")
+    return f"{headline(tally)}: {change_counts(tally)}"
+
+
+def headline(tally: Tally) -> str:
+    parts = [{"failed": "Regression", "passed": "No regression"}.get(tally.status, "Cannot tell")]
+    for what, cases in (("left with no verdict", tally.emptied_cases), ("removed", tally.removed_cases)):
+        if cases:
+            more = f" and {len(cases) - _NAMED_CASES:,} more" if cases[_NAMED_CASES:] else ""
+            parts.append(f"{counted(len(cases), 'case')} {what} ({', '.join(cases[:_NAMED_CASES])}{more})")
+    return on_one_line(", ".join(parts))
+
+
+def change_counts(tally: Tally) -> str:
     asides = {
         "added": f"{tally.added_failing:,} failing" if tally.added_failing else "",
         "not_comparable": ", ".join(f"{count:,} {why}" for why, count in tally.obstacles.items()),
@@ -18,7 +32,7 @@ def counts_line(tally: Tally) -> str:
         f"{count:,} {change.replace('_', ' ')}{f' ({aside})' if (aside := asides.get(change)) else ''}"
         for change, count in tally.counts.items()
     )
-    return f"{headline}: {', '.join(counts)}"
+    return ", ".join(counts)
 
 
 def scope_lines(tally: Tally) -> list[str]:
@@ -28,10 +42,22 @@ def scope_lines(tally: Tally) -> list[str]:
             f"Compared only the {counted(tally.cases_compared, 'case')} that both runs selected; "
             f"--only, --shard or --repeat kept {tally.cases_left_out:,} more out of one run."
         )
+    if tally.unmatched_failures:
+        lines.append(f"{tally.unmatched_failures:,} of those did not pass in B, and A cannot say whether that is new.")
     if tally.unfinished:
         lines.append("B has not run all its cases.")
     if tally.values_changed:
         lines.append(f"{counted(tally.values_changed, 'verdict')} changed in value but not in status.")
+    return lines
+
+
+def left_out_of(rate: Row) -> list[str]:
+    """What a row of `pass_rates` does not count."""
+    lines = ["No case gave a verdict."] if rate["unit"] == "case" else []
+    if count := rate["undecided"]:
+        lines.append(f"{counted(count, 'undecided ' + rate['unit'])} {'is' if count == 1 else 'are'} left out.")
+    if count := rate["without_verdict"]:
+        lines.append(f"{counted(count, 'case')} that passed with no verdict {'is' if count == 1 else 'are'} left out.")
     return lines
 
 
@@ -46,7 +72,10 @@ def p_text(p_value: float) -> str:
 def stats_lines(stats: Row) -> list[str]:
     """Given the row of `diff_stats`."""
     rates = [rate_text(*(stats[f"{figure}_{run}"] for figure in ("rate", "low", "high"))) for run in "ab"]
-    over = f"{counted(stats['pairs'], 'verdict')} in {counted(stats['cases'], 'case')}"
+    units = {"verdict": stats["pairs"] - stats["whole_cases"], "whole case": stats["whole_cases"]}
+    over = " and ".join(counted(count, unit) for unit, count in units.items() if count)
+    if units["verdict"]:
+        over += f" in {counted(stats['cases'], 'case')}"
     lines = [f"Pass rate over {over}: A {rates[0]}, B {rates[1]}"]
     worse, better = stats["cases_worse"], stats["cases_better"]
     if worse or better:

@@ -19,6 +19,7 @@ from harness.events import (
     Status,
     VerdictRecorded,
 )
+from harness.run.mismatch import invisible_difference, near_their_difference
 
 _EXAMPLES = 5
 _BRIEF, _FULL = 120, 2000
@@ -53,8 +54,10 @@ class CaseResult(NamedTuple):
 
 def _mismatch(verdict: VerdictRecorded, longest: int) -> str:
     cell = " ".join([verdict.name, *(verdict.dimensions or {}).values()])
-    got = "was never reached" if verdict.actual is None else f"got {verdict.actual[:longest]!r}"
-    return f"{cell}: expected {(verdict.expected or '')[:longest]!r}, {got}"
+    expected, actual = near_their_difference(verdict.expected or "", verdict.actual or "", longest)
+    got = "was never reached" if verdict.actual is None else f"got {actual[:longest]!r}"
+    shown = f"{cell}: expected {expected[:longest]!r}, {got}"
+    return f"{shown}. {unseen}" if (unseen := invisible_difference(verdict.expected, verdict.actual)) else shown
 
 
 def who_answered(services: Mapping[str, Facts]) -> list[str]:

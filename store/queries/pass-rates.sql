@@ -5,6 +5,6 @@ WITH recent AS (
     ORDER BY earlier.started_at DESC LIMIT 30
 )
 SELECT
-    run_id, label, started_at, mode, status, rates.passed, decided, rate, low, high,
+    run_id, label, started_at, mode, status, rates.passed, decided, unit, rate, low, high,
     error + blocked + diverged AS undecided_cases, answered_by
 FROM recent LEFT JOIN pass_rates((SELECT list(run_id) FROM recent)) AS rates USING (run_id) ORDER BY started_at

@@ -1,9 +1,10 @@
--- Each score's mean in each run, overall and by case, without the dimensions that describe cases.
+-- Each score's mean over each run's decided cases, overall and by case, without the dimensions that describe cases.
 WITH labelled AS (
     SELECT run_id, case_id, position, value, label_of(name, map_from_entries(
         [entry FOR entry IN map_entries(dimensions) IF NOT list_contains($facets::VARCHAR[], entry.key)]
     )) AS score
-    FROM scores WHERE run_id IN (SELECT unnest($runs)) AND NOT starts_with(case_id, 'shared:')
+    FROM scores SEMI JOIN (FROM cases WHERE is_pass(status) IS NOT NULL) USING (run_id, case_id, repeat)
+    WHERE run_id IN (SELECT unnest($runs)) AND NOT starts_with(case_id, 'shared:')
 ), means AS (
     SELECT score, run_id, case_id, favg(value) AS mean, min(position) AS position
     FROM labelled GROUP BY GROUPING SETS ((score, run_id, case_id), (score, run_id))

@@ -53,6 +53,7 @@ SELECT
         ['not_applicable', 'passed', 'unreached', 'failed', 'blocked', 'diverged', 'error'], status
     )) AS status,
     count(*) FILTER (status = 'passed') AS passed,
+    count(is_pass(status)) AS decided,
     count(*) FILTER (status <> 'not_applicable') AS applicable,
     count(*) FILTER (status IN ('blocked', 'diverged', 'error')) AS undecided,
     if(count(*) = 1, any_value(expected), NULL) AS expected,

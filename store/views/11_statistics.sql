@@ -53,10 +53,22 @@ SELECT
     above AS cases_up, below AS cases_down, sign_test(above, below) AS p_value
 FROM reached;
 
--- The pass rate of each run in a list, with its 95% interval. Blocked, diverged and errored cells are left out.
+-- The pass rate of each run in a list, with its 95% interval. It leaves out the `undecided` cells, and the cases
+-- that passed `without_verdict`. Its `unit` is the verdict, or the case in a run that gave no verdict at all.
 CREATE OR REPLACE MACRO pass_rates(run_ids) AS TABLE
-WITH run_outcomes AS (SELECT run_id AS measure, case_id, is_pass(status) AS value FROM cells(run_ids))
-SELECT * RENAME (measure AS run_id) FROM clustered_rates('run_outcomes');
+WITH rated AS (
+    SELECT run_id, case_id, status, name = '(case)' AS whole, bool_and(whole) OVER (PARTITION BY run_id) AS by_case
+    FROM cells(run_ids)
+), run_outcomes AS (
+    SELECT run_id AS measure, case_id, is_pass(status) AS value FROM rated WHERE by_case OR NOT (whole AND status = 'passed')
+), beside AS (
+    SELECT
+        run_id, CASE WHEN by_case THEN 'case' ELSE 'verdict' END AS unit,
+        count(*) FILTER (status IN ('blocked', 'diverged', 'error')) AS undecided,
+        count(*) FILTER (whole AND status = 'passed' AND NOT by_case) AS without_verdict
+    FROM rated GROUP BY run_id, by_case
+)
+FROM (SELECT * RENAME (measure AS run_id) FROM clustered_rates('run_outcomes')) JOIN beside USING (run_id);
 
 -- Each verdict of a run across its repeats. It is flaky if it both passed and failed.
 CREATE OR REPLACE MACRO stability(run) AS TABLE

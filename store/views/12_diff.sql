@@ -45,7 +45,8 @@ FROM sides GROUP BY case_id, repeat;
 CREATE OR REPLACE MACRO cut_short(case_status, case_message) AS
 CASE case_status WHEN 'passed' THEN NULL WHEN 'failed' THEN if(case_message IS NULL, NULL, 'unreached') ELSE case_status END;
 
--- Each verdict of the compared cases, with its `change` from run a to run b.
+-- Each verdict of the compared cases, with its `change` from run a to run b. One that `fails_gate` has regressed, is new
+-- and fails, or was removed from a case that is left with no verdict.
 CREATE OR REPLACE MACRO diff_verdicts(a, b) AS TABLE
 WITH both_ran AS (
     SELECT * RENAME (status_a AS case_a, status_b AS case_b, message_a AS reason_a, message_b AS reason_b)
@@ -65,6 +66,10 @@ WITH both_ran AS (
     FROM (FROM judged WHERE run_id = a) AS x
     FULL JOIN (FROM judged WHERE run_id = b) AS y USING (case_id, repeat, name, dimensions, nth)
     JOIN both_ran USING (case_id, repeat)
+), emptied AS (
+    SELECT case_id, repeat, true AS is_emptied FROM paired JOIN both_ran USING (case_id, repeat)
+    WHERE is_pass(case_b) IS NOT NULL GROUP BY case_id, repeat
+    HAVING count(is_pass(status_a)) > 0 AND count(is_pass(status_b)) = 0
 ), whole_cases AS (
     SELECT case_id, repeat, '(case)' AS name, MAP {} AS dimensions, 1 AS nth,
         case_a AS status_a, case_b AS status_b, reason_b AS message
@@ -93,19 +98,24 @@ SELECT
     status_a, status_b, expected_a, expected_b, actual_a, actual_b,
     change IN ('unchanged', 'still_failing')
         AND (expected_a IS DISTINCT FROM expected_b OR actual_a IS DISTINCT FROM actual_b) AS value_changed,
-    message
-FROM (FROM paired UNION ALL BY NAME FROM whole_cases);
+    message,
+    coalesce(CASE change WHEN 'regressed' THEN true WHEN 'added' THEN NOT is_pass(status_b) WHEN 'removed' THEN is_emptied END, false)
+        AS fails_gate
+FROM (FROM paired UNION ALL BY NAME FROM whole_cases) LEFT JOIN emptied USING (case_id, repeat);
 
 -- How many verdicts fall in each class of `change`, by their status in each run.
 CREATE OR REPLACE MACRO diff_counts(a, b) AS TABLE
-SELECT change, status_a, status_b, count(*) AS verdicts, count(*) FILTER (value_changed) AS values_changed
+SELECT change, status_a, status_b, count(*) AS verdicts, count(*) FILTER (value_changed) AS values_changed,
+    count(*) FILTER (fails_gate) AS failing_gate
 FROM diff_verdicts(a, b) GROUP BY change, status_a, status_b;
 
--- One row: both pass rates, and their paired difference, over the verdicts that both runs decided.
+-- One row: both pass rates, and their paired difference, over the verdicts that both runs decided. Of those
+-- `pairs`, `whole_cases` are `(case)` rows; beside real verdicts, one that passed in both runs is left out.
 CREATE OR REPLACE MACRO diff_stats(a, b) AS TABLE
 WITH decided_twice AS (
-    SELECT case_id, is_pass(status_a)::INTEGER AS in_a, is_pass(status_b)::INTEGER AS in_b
+    SELECT case_id, is_pass(status_a)::INTEGER AS in_a, is_pass(status_b)::INTEGER AS in_b, name = '(case)' AS whole
     FROM diff_verdicts(a, b) WHERE change IN ('regressed', 'fixed', 'still_failing', 'unchanged') AND in_a IS NOT NULL
+    QUALIFY NOT (whole AND change = 'unchanged') OR bool_and(whole) OVER ()
 ), by_run AS (
     SELECT unnest(['a', 'b']) AS measure, case_id, unnest([in_a, in_b]) AS value FROM decided_twice
 ), moves AS (
@@ -115,7 +125,8 @@ SELECT
     pairs, moved.cases, x.passed AS passed_a, x.rate AS rate_a, x.low AS low_a, x.high AS high_a,
     y.passed AS passed_b, y.rate AS rate_b, y.low AS low_b, y.high AS high_b,
     difference, if(moved.low < -1, -1, moved.low) AS low, if(moved.high > 1, 1, moved.high) AS high,
-    cases_up AS cases_better, cases_down AS cases_worse, p_value
+    cases_up AS cases_better, cases_down AS cases_worse, p_value,
+    (SELECT count(*) FROM decided_twice WHERE whole) AS whole_cases
 FROM paired_differences('moves') AS moved, rates AS x, rates AS y WHERE x.measure = 'a' AND y.measure = 'b';
 
 -- Each score and artifact of the compared and the shared cases, side by side. The next two macros read it.

@@ -25,7 +25,7 @@ def test_each_verdict_falls_in_its_class(quiz):
     }
     shown = quiz.diff(expect=1).stdout
     counts = "1 regressed, 1 fixed, 1 still failing, 1 unchanged, 1 added (1 failing), 1 removed, 1 not comparable"
-    assert f"Regression: {counts} (1 blocked in B)" in shown
+    assert f"Regression, 1 case removed (c4): {counts} (1 blocked in B)" in shown
     assert "1 verdict changed in value but not in status" in shown
     assert shown.count("scripted answers, not a model") == 2
 
@@ -80,7 +80,7 @@ def test_a_new_check_that_fails_is_added_not_regressed(quiz):
     quiz.record("a")
     quiz.add("ctx.verdict('short', expected=2, actual=len(reply.text))")
     quiz.record("b")
-    assert set(quiz.changes(expect=0).values()) == {"added"}
+    assert set(quiz.changes(expect=1).values()) == {"added"}
 
 
 def test_a_crash_is_not_a_removed_verdict(quiz):

@@ -179,7 +179,7 @@ def _column(source: Source, matrix: Matrix, across: list[str], key: Key) -> Json
         "path": [
             [for_terminal(axis), _hint(value)] for axis, value in zip(across, key, strict=True) if value is not None
         ],
-        "totals": [total and [total.passed, total.applicable] for total in totals],
+        "totals": [total and [total.passed, total.decided, total.undecided] for total in totals],
     }
 
 
@@ -214,11 +214,12 @@ def _side(cell: Cell | None) -> list[str] | None:
     """The status, the word beside its symbol, and for a cell that did not pass, why."""
     if cell is None:
         return None
-    word = f"{cell.passed}/{cell.applicable}" if cell.applicable > 1 else cell.actual or ""
-    side = [cell.status, _hint(word) if cell.applicable > 1 or len(word) <= _WORD else ""]
+    word = cell.total if cell.is_several else cell.actual or ""
+    side = [cell.status, _hint(word) if cell.is_several or len(word) <= _WORD else ""]
     if cell.status != "passed":
         details = (("expected ", cell.expected), ("actual ", cell.actual), ("", cell.message))
-        side.append("\n".join(label + _hint(text) for label, text in details if text is not None))
+        lines = [label + _hint(text) for label, text in details if text is not None]
+        side.append("\n".join(filter(None, [*lines, cell.invisible_difference])))
     return side
 
 

@@ -33,7 +33,7 @@ def read_history(source: Source) -> list[Json]:
     sql = """
         SELECT
             runs.* REPLACE (if(label ~ '(?i)(/|[a-z]:).*[.]json', parse_filename(label), label) AS label),
-            rates.passed AS verdicts_passed, decided, rate, low, high
+            rates.passed AS verdicts_passed, decided, unit, undecided, without_verdict, rate, low, high
         FROM runs LEFT JOIN pass_rates($runs) AS rates USING (run_id)
         WHERE run_id IN (SELECT unnest($runs)) ORDER BY list_position($runs, run_id)
     """

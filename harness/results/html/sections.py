@@ -6,7 +6,7 @@ from harness.events import compares_runs
 from harness.results.diff import table, tally
 from harness.results.html.source import Json, Source
 from harness.results.sections import Section, Sections, summary_section
-from harness.results.wording import counts_line, scope_lines, stats_lines
+from harness.results.wording import change_counts, headline, scope_lines, stats_lines
 from harness.storage.log import Rows
 
 _SAMPLING = 'SELECT k, cases, pass_at_k AS "pass@k", pass_hat_k AS "pass^k" FROM pass_at_k(?)'
@@ -15,9 +15,9 @@ _SAMPLING = 'SELECT k, cases, pass_at_k AS "pass@k", pass_hat_k AS "pass^k" FROM
 def read_finding(source: Source) -> Json:
     a, b = source.runs
     outcome = tally(source.log, a, b)
-    headline, _, counts = counts_line(outcome).partition(": ")
     stats = [line for row in table(source.log, a, b, "stats").dicts() for line in stats_lines(row)]
-    return {"status": outcome.status, "headline": headline, "counts": counts, "lines": stats + scope_lines(outcome)}
+    lines = stats + scope_lines(outcome)
+    return {"status": outcome.status, "headline": headline(outcome), "counts": change_counts(outcome), "lines": lines}
 
 
 def read_changes(source: Source) -> list[Section]:

@@ -14,7 +14,7 @@ from harness.events import STATUSES
 from harness.results.html.matrix import CHANGES
 from harness.results.rows import SYMBOLS, shown_value
 from harness.results.sections import Section
-from harness.results.wording import rate_text
+from harness.results.wording import left_out_of, rate_text
 
 SIGNATURE = "<!doctype html><!-- harness report -->"
 """How every report begins."""
@@ -47,7 +47,12 @@ def fill_template(**values: object) -> str:
         "toned": _tone,
     }
     environment.tests |= {"figure": lambda value: type(value) in (int, float, Decimal), "wide": _is_wide}
-    environment.globals |= {"SYMBOLS": SYMBOLS, "STATUSES": STATUSES, "rate_text": rate_text}
+    environment.globals |= {
+        "SYMBOLS": SYMBOLS,
+        "STATUSES": STATUSES,
+        "rate_text": rate_text,
+        "left_out_of": left_out_of,
+    }
     style, script = _joined(_STYLES), _joined(_SCRIPTS)
     policy = (
         f"default-src 'none'; style-src {_allowed(style)}; script-src {_allowed(script)}; "

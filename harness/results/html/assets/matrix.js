@@ -114,7 +114,9 @@ function rowView(row, open) {
 }
 
 function totalsView() {
-  const fractions = ({ totals }) => totals.map((total) => (total?.[1] ? total.join("/") : "–"));
+  const fraction = ([passed, decided, undecided]) =>
+    (decided ? `${passed}/${decided}` : "–") + (undecided ? ` (${undecided} undecided)` : "");
+  const fractions = ({ totals }) => totals.map((total) => fraction(total ?? []));
   const total = (column) =>
     element(
       "td",
