@@ -23,6 +23,18 @@ def test_an_interrupted_run_counts_the_calls_of_its_unfinished_cases(project, se
     assert project.value("SELECT live_calls FROM runs") == 8
 
 
+def test_a_suites_own_table_does_not_call_an_unfinished_case_an_error(project, server):
+    released = threading.Event()
+    server.script = lambda _: (released.wait(60), "late")[-1]
+    with recording("oracle-inject", "--concurrency", "1") as process:
+        until(lambda: server.asked)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate(timeout=60)[0]
+    released.set()
+    assert "0 error" in said
+    assert project.sql("SELECT outcome FROM oracle_records") == [{"outcome": "unfinished"}]
+
+
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 def test_a_tool_and_its_folder_go_when_the_harness_is_killed(project, server, monkeypatch, kill):
     project.write("checked.py", SUITE)

@@ -46,7 +46,7 @@ SELECT
     run_id, case_id, repeat, style,
     CASE
         WHEN stop IS NOT NULL THEN stop
-        WHEN content_hash IS NULL THEN coalesce(setback, 'error')
+        WHEN content_hash IS NULL THEN coalesce(setback, CASE WHEN finished THEN 'error' ELSE 'unfinished' END)
         WHEN conflicts THEN 'ambiguous'
         WHEN keeper != case_id || ' ' || repeat THEN 'duplicate'
         ELSE 'golden'
@@ -54,6 +54,7 @@ SELECT
     truth, reason, content_hash AS record_hash
 FROM judged
 LEFT JOIN produced USING (run_id, case_id, repeat)
+LEFT JOIN (SELECT run_id, case_id, repeat, true AS finished FROM cases) USING (run_id, case_id, repeat)
 LEFT JOIN shared_wordings USING (run_id, wording);
 
 -- How often each style needed a second try, and how often no try said its parameters.
