@@ -21,7 +21,7 @@ def test_cells_have_symbols_and_words_and_problems_come_first(single):
     assert cells == {"bug": ["!", "!"], "down": ["?", "?"], "wrong": ["✓yes", "✗no"]}
     assert attributes(single, f"{row('wrong')} .cell", "aria-label")[1] == "wrong, review style=strict: failed no"
     assert "expected yes · actual no" in single.inner_text(f"{row('wrong')} .about")
-    assert texts(single, "#matrix tfoot td")[1:4] == ["5/7", "4/7", "1.857"]
+    assert texts(single, "#matrix tfoot td")[1:4] == ["5/5 (2 undecided)", "4/5 (2 undecided)", "1.800"]
 
 
 def test_a_cell_opens_the_timeline_with_the_diagnostic_on_its_line(single):

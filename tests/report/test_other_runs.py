@@ -116,7 +116,11 @@ def test_white_space_that_fails_a_verdict_can_be_seen(record, report):
     record("['a']", ["ctx.verdict('exact', expected='yes', actual='yes \\n')"])
     page = report()
     open_case(page, "a")
-    assert texts(page, ".verdict .text") == ["yes", "yes␣↵"]
+    assert texts(page, ".verdict .text") == [
+        "yes",
+        "yes␣↵",
+        "They look alike, but at character 4, expected ends and actual has U+0020 SPACE.",
+    ]
 
 
 def test_too_many_columns_are_merged_by_name(record, report):
