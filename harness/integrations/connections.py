@@ -6,6 +6,7 @@ No library has a public way to ask for all of these. pyproject.toml bounds the v
 import functools
 import ssl
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
@@ -28,6 +29,8 @@ def of_httpx(transport: Any) -> Connection:
 
 
 def of_aiohttp(connector: Any, request: Any) -> Connection:
+    if request.server_hostname:
+        _refuse("`server_hostname`")
     checking = getattr(connector, "_ssl", True) if request.ssl is True else request.ssl
     if not isinstance(checking, bool | ssl.SSLContext):
         _refuse("a certificate's fingerprint")
@@ -63,7 +66,17 @@ def _tls_of(connection: Any) -> ssl.SSLContext:
     if own is not None and verifies and not any(files + identity):
         return own
     checks_host = getattr(connection, "assert_hostname", None) is not False
-    return _tls(verifies, checks_host, tuple(files), tuple(identity), own)
+    versions = tuple(map(_version, [*files[:2], *identity[:2]]))
+    return _tls(verifies, checks_host, tuple(files), tuple(identity), own, versions)
+
+
+def _version(path: Any) -> object:
+    """A name can come to mean another file, in another working folder or once a certificate is renewed."""
+    try:
+        found = path and Path(path).stat()
+    except OSError:
+        return None
+    return found and (found.st_dev, found.st_ino, found.st_mtime_ns)
 
 
 @functools.lru_cache(maxsize=32)
@@ -73,8 +86,9 @@ def _tls(
     authorities: tuple[Any, ...] = (),
     identity: tuple[Any, ...] = (),
     own: ssl.SSLContext | None = None,
+    versions: tuple[object, ...] = (),
 ) -> ssl.SSLContext:
-    """As urllib3 does, it adds to a context that the client brought."""
+    """As urllib3 does, it adds to a context that the client brought. `versions` only keys the cache."""
     tls = own or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.check_hostname = verifies and checks_host
     try:

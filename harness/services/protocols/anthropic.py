@@ -21,6 +21,7 @@ from harness.services.protocols.base import (
     inline_data,
     parts_of,
     split_off,
+    unfamiliar,
 )
 from harness.services.protocols.openai_chat import DIALECTS, listed_models, with_fields
 
@@ -34,6 +35,8 @@ _FINISH_REASONS = {
 }
 _TOOL_CHOICES = {"auto": "auto", "required": "any", "none": "none"}
 _OPENING_FIELDS = ("id", "type", "role", "model", "content", "usage")
+_KEYWORDS = {"type", "title", "description", "enum", "const", "required", "additionalProperties", "$ref"}
+_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
 
 
 class Messages(Protocol):
@@ -56,7 +59,9 @@ class Messages(Protocol):
         if question.temperature is not None:
             body["temperature"] = question.temperature
         if (schema := constraint(question)) is not None:
-            body["output_config"] = {"format": {"type": "json_schema", "schema": _closed(schema)}}
+            # A server of no known dialect may be a gateway to Anthropic.
+            schema = _supported(schema) if question.dialect in ("anthropic", "generic") else schema
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         if question.thinking:
             body["thinking"] = {"type": "adaptive"} if question.thinking is True else question.thinking
         else:
@@ -130,7 +135,9 @@ def _turns(messages: list[Mapping[str, Any]]) -> list[Json]:
     follows_result = False
     for message in messages:
         if message["role"] == "tool":
-            result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": message["content"]}
+            content = message["content"]
+            said = content if isinstance(content, str) else [_input_block(part) for part in parts_of(content)]
+            result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": said}
             # The results of parallel calls must stand in one turn.
             if not follows_result:
                 turns.append({"role": "user", "content": []})
@@ -166,6 +173,8 @@ def _converted(fields: Json) -> Json:
         fields["tool_choice"] = {"type": _TOOL_CHOICES.get(choice, choice)}
     elif choice and "function" in choice:
         fields["tool_choice"] = {"type": "tool", "name": choice["function"]["name"]}
+    if fields.pop("parallel_tool_calls", True) is False and choice != "none":
+        fields["tool_choice"] = (fields.get("tool_choice") or {"type": "auto"}) | {"disable_parallel_tool_use": True}
     if stop := fields.pop("stop", None):
         fields["stop_sequences"] = [stop] if isinstance(stop, str) else stop
     return fields
@@ -176,14 +185,27 @@ def _tool(function: Json) -> Json:
     return described | {"input_schema": schema.get("parameters") or {"type": "object", "properties": {}}}
 
 
-def _closed(node: Any) -> Any:
-    """The API refuses a schema with an object that does not forbid other properties."""
-    if isinstance(node, list):
-        return [_closed(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    inner = {key: value if key in ("enum", "const", "default") else _closed(value) for key, value in node.items()}
-    return {"additionalProperties": False} | inner if node.get("type") == "object" else inner
+def _supported(schema: Any) -> Any:
+    """The API refuses open objects, and keywords such as `minimum`. Those are told in words, and checked locally."""
+    if not isinstance(schema, dict):
+        return schema
+    kept: Json = {}
+    told: Json = {}
+    for keyword, value in schema.items():
+        if keyword in ("properties", "$defs", "definitions"):
+            kept[keyword] = {name: _supported(inner) for name, inner in value.items()}
+        elif keyword in ("anyOf", "oneOf", "allOf"):
+            kept[keyword.replace("oneOf", "anyOf")] = [_supported(inner) for inner in value]
+        elif keyword == "items":
+            kept[keyword] = _supported(value)
+        elif keyword in _KEYWORDS or (keyword == "format" and value in _FORMATS) or (keyword, value) == ("minItems", 1):
+            kept[keyword] = value
+        else:
+            told[keyword] = value
+    if told:
+        kept["description"] = f"{kept.get('description', '')} {dumps(told)}".lstrip()
+    # A mapping is left as it is: closed, it could only be empty, and the API's refusal is better than that.
+    return {"additionalProperties": False} | kept if "properties" in kept or kept.get("type") == "object" else kept
 
 
 def _passage(role: str, block: Json) -> Passage:
@@ -200,7 +222,7 @@ def _passage(role: str, block: Json) -> Passage:
             source = block["source"]
             where, media_type = source.get("url") or source.get("file_id", ""), source.get("media_type", block["type"])
             return role, attachment(where, media_type=media_type, data=source.get("data", ""))
-    return role, dumps(block)
+    return role, unfamiliar(block)
 
 
 def _block(begun: Json, deltas: list[Json]) -> Json:

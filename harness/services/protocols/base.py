@@ -17,6 +17,8 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 CHOICE_KEY = "answer"
 """Where a server without grammars puts its choice."""
 
+_BASE64 = re.compile(r'"(?:data:([\w/.+-]*);base64,)?([\w+/-]{200,}+={0,2})"', re.ASCII)
+
 
 class ToolCall(NamedTuple):
     id: str | None
@@ -198,6 +200,11 @@ def attachment(url: str = "", *, media_type: str = "", data: str = "") -> str:
     if not data:
         return f"[{media_type or 'attachment'}: {url}]"
     return f"[{media_type or 'attachment'}, {max(1, round(len(data) * 3 / 4 / 1024)):,} KB]"
+
+
+def unfamiliar(part: object) -> str:
+    """A part that has no form of its own in a transcript, as JSON, with a note in place of any Base64."""
+    return _BASE64.sub(lambda found: dumps(attachment(media_type=found[1] or "", data=found[2])), dumps(part))
 
 
 def called(name: str, arguments: object) -> Passage:

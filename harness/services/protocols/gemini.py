@@ -1,10 +1,11 @@
 """Gemini's own API. Its model is in the path on the wire, and among the fields of a stored request, as elsewhere."""
 
+import mimetypes
 import re
 from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
-from urllib.parse import parse_qs, quote, unquote
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from pydantic.alias_generators import to_camel
 
@@ -25,6 +26,7 @@ from harness.services.protocols.base import (
     inline_data,
     parts_of,
     split_off,
+    unfamiliar,
 )
 from harness.services.protocols.openai_chat import listed_models, with_fields
 
@@ -58,6 +60,8 @@ class Gemini(Protocol):
         config: Json = {"maxOutputTokens": question.max_tokens} | {to_camel(name): sampling[name] for name in sampling}
         if question.temperature is not None:
             config["temperature"] = question.temperature
+        if samples := fields.pop("n", None):
+            config["candidateCount"] = samples
         if stop := fields.pop("stop", None):
             config["stopSequences"] = [stop] if isinstance(stop, str) else stop
         if (schema := constraint(question)) is not None:
@@ -76,9 +80,8 @@ class Gemini(Protocol):
 
     def on_the_wire(self, fields: Json, streaming: Json) -> tuple[str, Json]:
         method = "streamGenerateContent?alt=sse" if streaming else "generateContent"
-        return f"/models/{quote(fields['model'].removeprefix('models/'), safe='')}:{method}", split_off(
-            fields, "model"
-        )[0]
+        model = quote(fields["model"].removeprefix("models/"), safe="")
+        return f"/models/{model}:{method}", split_off(fields, "model")[0]
 
     def conversation(self, fields: Json) -> tuple[list[Passage], Json]:
         parameters, said = split_off(_in_camel_case(fields), "systemInstruction", "contents")
@@ -165,7 +168,8 @@ def _input_parts(message: Mapping[str, Any]) -> list[Json]:
     parts = [_input_part(part) for part in parts_of(message.get("content"))]
     for call in message.get("tool_calls") or ():
         name, arguments = call["function"]["name"], loads(call["function"].get("arguments") or "{}")
-        parts.append({"functionCall": {"id": call["id"], "name": name, "args": arguments}})
+        known_as = {"id": call["id"]} if call.get("id") else {}
+        parts.append({"functionCall": known_as | {"name": name, "args": arguments}})
     return parts
 
 
@@ -176,7 +180,8 @@ def _input_part(part: Json) -> Json:
         return part
     if inline := inline_data(image_url(part)):
         return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
-    return {"fileData": {"fileUri": image_url(part)}}
+    media_type, _ = mimetypes.guess_type(urlsplit(image_url(part)).path)
+    return {"fileData": {"fileUri": image_url(part)} | ({"mimeType": media_type} if media_type else {})}
 
 
 def _function_response(message: Mapping[str, Any], unanswered: list[Json]) -> Json:
@@ -185,7 +190,11 @@ def _function_response(message: Mapping[str, Any], unanswered: list[Json]) -> Js
     if call is None:
         raise ValueError(f"the tool result {message.get('tool_call_id')!r} follows no call with that id")
     unanswered.remove(call)
-    return {"functionResponse": split_off(call, "id", "name")[1] | {"response": {"output": message["content"]}}}
+    parts = [_input_part(part) for part in parts_of(message["content"])]
+    result: Json = {"response": {"output": "".join(part.get("text", "") for part in parts)}}
+    if media := [part for part in parts if "text" not in part]:
+        result["parts"] = media
+    return {"functionResponse": split_off(call, "id", "name")[1] | result}
 
 
 def _with_tools_converted(fields: Json) -> Json:
@@ -214,11 +223,14 @@ def _passage(role: str, given: Json) -> Passage:
     if call := part.get("functionCall"):
         return called(call["name"], call.get("args") or {})
     if result := part.get("functionResponse"):
-        return "tool result", as_text(result.get("response"))
+        response = result.get("response")
+        # `output` is the API's own name for a result that is all there is to say.
+        said = response["output"] if isinstance(response, dict) and response.keys() == {"output"} else response
+        return "tool result", "\n".join([as_text(said), *(_passage(role, more)[1] for more in result.get("parts", ()))])
     if source := _in_camel_case(part.get("inlineData") or part.get("fileData") or {}):
         where, media_type = source.get("fileUri", ""), source.get("mimeType", "")
         return role, attachment(where, media_type=media_type, data=source.get("data", ""))
-    return role, dumps(given)
+    return role, unfamiliar(given)
 
 
 def _block_reason(reply: Json) -> Any:

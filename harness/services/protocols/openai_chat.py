@@ -21,6 +21,7 @@ from harness.services.protocols.base import (
     image_url,
     parts_of,
     split_off,
+    unfamiliar,
 )
 
 
@@ -136,6 +137,9 @@ _RUN_OF_TEXT = re.compile(
 
 def _as_one_event(run: re.Match[str]) -> str:
     before, after = run.groups()
+    if before.count('"delta"') > 1 or '"delta"' in after:
+        # Another choice in the same events would lose all but one of its pieces.
+        return run[0]
     text = slice(len(before), -len(after.rstrip("\n")))
     return before + "".join([event[text] for event in run[0].split("\n\n")]) + after
 
@@ -310,7 +314,7 @@ def _shown(part: Json) -> str:
             return attachment(media_type="audio", data=part["input_audio"]["data"])
         case "file":
             return attachment(part["file"].get("file_data") or part["file"].get("file_id", ""))
-    return dumps(part)
+    return unfamiliar(part)
 
 
 class _Pieces(list[str]):
@@ -398,11 +402,11 @@ def _merge(whole: Json, delta: Json) -> None:
 
 
 def _extend(items: list[Any], later: list[Any]) -> None:
-    for item in later:
-        if items and _continues(items[-1], item):
-            _merge(items[-1], item)
-        else:
-            items.append(item)
+    """Items that came together are meant to be apart, so only the first can be more of the last."""
+    if items and later and _continues(items[-1], later[0]):
+        _merge(items[-1], later[0])
+        later = later[1:]
+    items += later
 
 
 def _continues(last: Any, item: Any) -> bool:
@@ -420,17 +424,32 @@ def _joined(value: Any) -> Any:
     return [_joined(item) for item in value] if type(value) is list else value
 
 
+def _deltas(said: Json) -> list[Json]:
+    """Reasoning, content and each tool call apart, as servers send them. Much code reads only one from a chunk."""
+    rest, thoughts = split_off(said, *(name for name in said if name.startswith("reasoning") and said[name]))
+    calls = rest.pop("tool_calls") if rest.get("tool_calls") else ()
+    deltas = [thoughts, rest]
+    match rest.get("content"):
+        case [*parts, {"type": "thinking"} as thinking, {"type": "text", "text": text, **others}] if (
+            text and not others
+        ):
+            # Mistral streams its thinking as parts, and then its answer as plain text.
+            deltas = [thoughts, rest | {"content": [*parts, thinking]}, {"content": text}]
+    deltas += [{"tool_calls": [{**call, "index": number}]} for number, call in enumerate(calls)]
+    return [delta for delta in deltas if delta] or [{}]
+
+
 def _chunks(reply: Json, usage_apart: bool) -> Iterator[Json]:
     head, ending = split_off(reply | {"object": "chat.completion.chunk"}, "choices", "usage")
     usage = {"usage": ending["usage"]} if ending.get("usage") else {}
     for index, choice in enumerate(reply["choices"]):
         closing, opening = split_off({"index": index, "finish_reason": None} | choice, "message", "logprobs")
         said = dict(opening["message"])
-        if tool_calls := said.get("tool_calls"):
-            said["tool_calls"] = [{**call, "index": number} for number, call in enumerate(tool_calls)]
         going_on = {"index": closing["index"], "finish_reason": None}
         yield head | {"choices": [going_on | {"delta": {"role": said.pop("role", "assistant")}}]}
-        yield head | {"choices": [going_on | {"delta": said, "logprobs": opening.get("logprobs")}]}
+        *earlier, last = _deltas(said)
+        yield from (head | {"choices": [going_on | {"delta": delta}]} for delta in earlier)
+        yield head | {"choices": [going_on | {"delta": last, "logprobs": opening.get("logprobs")}]}
         # Code that did not ask for a chunk with no choices would trip over one.
         yield head | {"choices": [closing | {"delta": {}}]} | ({} if usage_apart else usage)
     if usage_apart and usage:

@@ -19,6 +19,7 @@ from harness.services.protocols.base import (
     image_url,
     parts_of,
     split_off,
+    unfamiliar,
 )
 from harness.services.protocols.openai_chat import DIALECTS, can_be_strict, listed_models, with_fields
 
@@ -66,7 +67,7 @@ class Responses(Protocol):
         if effort := fields.pop("reasoning_effort", body.pop("reasoning_effort", None)):
             body["reasoning"] = {"effort": effort}
         if "tools" in fields:
-            fields["tools"] = [_flattened(tool) for tool in fields["tools"]]
+            fields["tools"] = [_tool(tool) for tool in fields["tools"]]
         if isinstance(fields.get("tool_choice"), Mapping):
             fields["tool_choice"] = _flattened(fields["tool_choice"])
         return with_fields(body, fields)
@@ -96,7 +97,7 @@ class Responses(Protocol):
     def answer(self, reply: Json) -> Answer:
         items = reply["output"]
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
-        tool_calls = [_tool_call(item) for item in items if item["type"] in _STREAMED_CALLS]
+        tool_calls = [_tool_call(item) for item in items if _is_tool_call(item)]
         ending = (reply.get("incomplete_details") or {}).get("reason") or reply.get("status", "completed")
         return Answer(
             "".join(part["text"] for part in parts if part["type"] == "output_text"),
@@ -128,29 +129,47 @@ def _input_items(message: Mapping[str, Any]) -> list[Any]:
     if "output" in message:
         return list(message["output"])
     if role == "tool":
-        return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}]
+        return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": _input(content)}]
     calls = [
         {"type": "function_call", "call_id": call["id"], **call["function"]} for call in message.get("tool_calls") or ()
     ]
     if calls and not content:
         return calls
-    parts = content if isinstance(content, str) else [_input_part(part, role) for part in parts_of(content)]
-    return [{"type": "message", "role": role, "content": parts}, *calls]
+    if role == "assistant" and all(part["type"] == "text" for part in parts_of(content)):
+        # As parts, it would need the id and status of a message that the server made.
+        content = "".join(part["text"] for part in parts_of(content))
+    return [{"type": "message", "role": role, "content": _input(content)}, *calls]
 
 
-def _input_part(part: Json, role: str) -> Json:
+def _input(content: Any) -> str | list[Json]:
+    return content if isinstance(content, str) else [_input_part(part) for part in parts_of(content)]
+
+
+def _input_part(part: Json) -> Json:
     if part["type"] == "image_url":
-        return {"type": "input_image", "image_url": image_url(part)}
-    if part["type"] == "text":
-        return {"type": "output_text" if role == "assistant" else "input_text", "text": part["text"]}
-    return part
+        detail = part["image_url"].get("detail") if isinstance(part["image_url"], dict) else None
+        return {"type": "input_image", "image_url": image_url(part), "detail": detail or "auto"}
+    return part | {"type": "input_text"} if part["type"] == "text" else part
+
+
+def _tool(tool: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Left unsaid, `strict` is on here and off in Chat Completions. On, it makes optional parameters required."""
+    return {"parameters": None, "strict": False, **_flattened(tool)} if "function" in tool else tool
 
 
 def _flattened(tool: Mapping[str, Any]) -> Mapping[str, Any]:
     return {"type": "function", **tool["function"]} if "function" in tool else tool
 
 
+def _is_tool_call(item: Json) -> bool:
+    """One that the program is to answer. The server answers the others itself, such as a web search."""
+    return item["type"] in _STREAMED_CALLS or (item["type"].endswith("_call") and "call_id" in item)
+
+
 def _tool_call(item: Json) -> ToolCall:
+    if item["type"] not in _STREAMED_CALLS:
+        asked = split_off(item, "type", "id", "call_id", "status")[0]
+        return ToolCall(item["call_id"], item["type"].removesuffix("_call"), dumps(asked))
     arguments = dumps(item["input"]) if "input" in item else as_text(item.get("arguments") or "{}")
     return ToolCall(item.get("call_id"), item["name"], arguments)
 
@@ -163,13 +182,13 @@ def _passages(item: Json) -> list[Passage]:
     kind = item.get("type", "message")
     if kind == "message":
         return [(str(item["role"]), _shown(item["content"]))]
-    if kind in _STREAMED_CALLS:
+    if _is_tool_call(item):
         return [called(*_tool_call(item)[1:])]
     if kind == "reasoning":
         return [("reasoning", thought) for thought in _thoughts(item)]
     if kind.endswith("_call_output") and isinstance(item.get("output"), str | list):
         return [("tool result", _shown(item["output"]))]
-    return [(kind, dumps(item))]
+    return [(kind, unfamiliar(item))]
 
 
 def _shown(content: Any) -> str:
@@ -179,7 +198,7 @@ def _shown(content: Any) -> str:
             source = next(filter(None, map(part.get, ("image_url", "file_data", "file_url", "file_id"))), "")
             lines.append(attachment(source, media_type=part["type"].removeprefix("input_")))
         else:
-            lines.append(as_text(part.get("text", part)))
+            lines.append(as_text(part["text"]) if "text" in part else unfamiliar(part))
     return "\n".join(lines)
 
 
