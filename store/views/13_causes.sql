@@ -36,7 +36,7 @@ CREATE OR REPLACE MACRO request_fields(body) AS [
                 THEN 'messages'
             WHEN field[1] IN (
                 'response_format', 'structured_outputs', 'grammar', 'json_schema', 'text', 'output_config', 'output_format',
-                'responseSchema', 'responseJsonSchema'
+                'responseSchema', 'responseJsonSchema', 'responseMimeType'
             ) OR starts_with(field[1], 'guided_') THEN 'schema'
             ELSE field[1]
         END,
