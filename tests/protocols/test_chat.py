@@ -150,6 +150,42 @@ def test_a_conversation_in_the_chat_form_is_converted(project, server, protocol)
     assert kept.get(protocol, '"detail":"low"') in server.asked[0].content.decode()
 
 
+SIGNED = {
+    "openai-responses": {
+        "output": [
+            {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "c2lnbmVk"},
+            {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Yes"}]},
+        ]
+    },
+    "anthropic": {
+        "content": [{"type": "thinking", "thinking": "", "signature": "c2lnbmVk"}, {"type": "text", "text": "Yes"}],
+        "stop_reason": "end_turn",
+    },
+    "gemini": {
+        "candidates": [
+            {"content": {"parts": [{"text": "Yes", "thoughtSignature": "c2lnbmVk"}]}, "finishReason": "STOP"}
+        ]
+    },
+}
+
+
+@pytest.mark.parametrize("first", SIGNED)
+def test_a_reply_goes_back_signed_to_its_own_protocol_and_as_text_to_any_other(project, server, first):
+    server.script = lambda asked: Raw(200, SIGNED[first]) if asked.prompt == "Well?" else "Good."
+    body = f"""
+        endpoints = {{name: Endpoint(name, protocol=name) for name in {list(PROTOCOLS)}}}
+        reply = await ctx.chat("Well?", endpoint=endpoints["{first}"])
+        saved = json.loads(json.dumps(reply.message, sort_keys=True))
+        for endpoint in endpoints.values():
+            for message in (saved, saved | dict(content="Edited")):
+                await ctx.chat([dict(role="user", content="Well?"), message], endpoint=endpoint)
+    """
+    write_suite(project, body, above="from harness import Endpoint")
+    record_and_replay(project, server)
+    sent = [(asked.prompt.split()[-1], b"c2lnbmVk" in asked.content) for asked in server.asked[1:]]
+    assert sent == [each for name in PROTOCOLS for each in (("Yes", name == first), ("Edited", False))]
+
+
 class Forecast(BaseModel):
     class Day(BaseModel):
         default: int = Field(ge=0, description="Degrees.")

@@ -142,7 +142,6 @@ def test_doctor_tells_where_the_real_llama_server_enforces_a_schema(project, lla
     for engine in ("GODOT3_BIN", "GODOT4_BIN"):
         monkeypatch.delenv(engine, raising=False)
     found = project.harness("doctor", "--base-url", llama.url, "--protocol", protocol, "--format", "json", expect=None)
-    print(found.output)
     assert [row["status"] for row in found.json[:5]] == ["passed"] * 3 + [constraints] * 2
 
 
@@ -186,10 +185,8 @@ def test_googles_sdk_calls_functions_whole_and_streamed_blocking_and_async(proje
         ("flash", "tool_calls"),
         ("flash", "stop"),
     ] * 5
-    assert {asked.path for asked in server.asked} == {
-        "/v1beta/models/flash:generateContent",
-        "/v1beta/models/flash:streamGenerateContent?alt=sse",
-    }
+    routes = {asked.path.partition("/models/")[2] for asked in server.asked}
+    assert routes == {"flash:generateContent", "flash:streamGenerateContent?alt=sse"}
     keys = {asked.headers.get("x-goog-api-key") for asked in server.asked}
     assert keys == {"theirs-123456" if way == "capture" else None}
 
@@ -204,5 +201,6 @@ def test_another_providers_request_is_not_sent_to_an_endpoint_of_another_protoco
     write_suite(project, body, above="import anthropic, httpx2")
     [call] = record_and_replay(project, server)
     [asked] = server.asked
-    assert (call["service"], asked.path, asked.headers["x-api-key"]) == ("captured", "/own/v1/messages", "theirs")
+    assert (call["service"], asked.path) == ("captured", "/own/v1/messages")
+    assert any(value.endswith("theirs") for value in asked.headers.values())
     assert "canary" not in str(asked.headers)

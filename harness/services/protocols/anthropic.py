@@ -51,8 +51,9 @@ class Messages(Protocol):
         return split_off(body, "stream") if "messages" in body and "model" in body else None
 
     def compose(self, question: Question) -> Json:
-        system = [message for message in question.messages if message["role"] in ("system", "developer")]
-        turns = _turns([message for message in question.messages if message not in system])
+        messages = self.history(question)
+        system = [message for message in messages if message["role"] in ("system", "developer")]
+        turns = _turns([message for message in messages if message not in system])
         body: Json = {"model": question.model, "messages": turns, "max_tokens": question.max_tokens}
         if system:
             body["system"] = [part for message in system for part in parts_of(message["content"])]
@@ -113,7 +114,7 @@ class Messages(Protocol):
             extracted_usage(reply, "anthropic"),
         )
 
-    def message(self, reply: Json) -> Json:
+    def own_message(self, reply: Json) -> Json:
         return {"role": "assistant", "content": reply["content"]}
 
     def events(self, reply: Json) -> Iterator[Json]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from harness.encoding import dumps
+from harness.encoding import dumps, text_hash
 
 Json = dict[str, Any]
 Passage = tuple[str, str]
@@ -17,6 +17,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 CHOICE_KEY = "answer"
 """Where a server without grammars puts its choice."""
 
+_NATIVE = "native"
 _BASE64 = re.compile(r'"(?:data:([\w/.+-]*);base64,)?([\w+/-]{200,}+={0,2})"', re.ASCII)
 
 
@@ -135,8 +136,31 @@ class Protocol:
         return [answer.text, answer.refusal, tool_calls, answer.finish_reason, *answer.alternatives]
 
     def message(self, reply: Json) -> Json:
-        """The reply as a message that `compose` takes back, with all that the server wants to see again."""
+        """The reply in the Chat Completions form, which any protocol takes. This one's own form rides along."""
+        answer = self.answer(reply)
+        said: Json = {"role": "assistant", "content": answer.text or None}
+        if answer.tool_calls:
+            said["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                for call in answer.tool_calls
+            ]
+        return said | {_NATIVE: {"stands_for": self._fingerprint(said), "message": self.own_message(reply)}}
+
+    def own_message(self, reply: Json) -> Json:
+        """With all that the server wants to see again, such as signed thinking."""
         raise NotImplementedError
+
+    def history(self, question: Question) -> list[Mapping[str, Any]]:
+        """The messages, each earlier reply in its own form if it came in this protocol and has not been edited."""
+        return [self._as_it_came(message) if _NATIVE in message else message for message in question.messages]
+
+    def _as_it_came(self, message: Mapping[str, Any]) -> Json:
+        said, native = split_off(dict(message), _NATIVE)[0], message[_NATIVE]
+        return native["message"] if native["stands_for"] == self._fingerprint(said) else said
+
+    def _fingerprint(self, said: Json) -> str:
+        calls = [(call["id"], *sorted(call["function"].items())) for call in said.get("tool_calls") or ()]
+        return text_hash(self.name, dumps([said["role"], said.get("content"), calls]))
 
     def serve(self, body: str, reply: Json, streaming: Json) -> tuple[str, str]:
         """The content type and the text that a client gets for a stored reply."""

@@ -54,8 +54,9 @@ class Gemini(Protocol):
         return {"model": unquote(path["model"])} | split_off(body, "model")[0], streaming
 
     def compose(self, question: Question) -> Json:
-        system = [message for message in question.messages if message["role"] in ("system", "developer")]
-        contents = _contents([message for message in question.messages if message not in system])
+        messages = self.history(question)
+        system = [message for message in messages if message["role"] in ("system", "developer")]
+        contents = _contents([message for message in messages if message not in system])
         fields, sampling = split_off(dict(question.fields), *_SAMPLING)
         config: Json = {"maxOutputTokens": question.max_tokens} | {to_camel(name): sampling[name] for name in sampling}
         if question.temperature is not None:
@@ -132,7 +133,7 @@ class Gemini(Protocol):
             [_text(candidate) for candidate in others],
         )
 
-    def message(self, reply: Json) -> Json:
+    def own_message(self, reply: Json) -> Json:
         return {"role": "model", "parts": _parts(reply["candidates"][0]) if reply.get("candidates") else []}
 
     def serve(self, body: str, reply: Json, streaming: Json) -> tuple[str, str]:

@@ -156,7 +156,7 @@ class ChatCompletions(Protocol):
 
     def compose(self, question: Question) -> Json:
         dialect, model = DIALECTS[question.dialect], question.model
-        body = {"model": model, "messages": question.messages, dialect.token_cap: question.max_tokens}
+        body = {"model": model, "messages": self.history(question), dialect.token_cap: question.max_tokens}
         if question.temperature is not None:
             body["temperature"] = question.temperature
         if question.schema is not None:

@@ -51,7 +51,7 @@ class Responses(Protocol):
         return split_off(body, "stream", "stream_options") if is_one else None
 
     def compose(self, question: Question) -> Json:
-        items = [item for message in question.messages for item in _input_items(message)]
+        items = [item for message in self.history(question) for item in _input_items(message)]
         body = {"model": question.model, "input": items, "max_output_tokens": question.max_tokens}
         if question.temperature is not None:
             body["temperature"] = question.temperature
@@ -109,7 +109,7 @@ class Responses(Protocol):
             extracted_usage(reply, "openai", "responses"),
         )
 
-    def message(self, reply: Json) -> Json:
+    def own_message(self, reply: Json) -> Json:
         return {"role": "assistant", "output": reply["output"]}
 
     def events(self, reply: Json) -> Iterator[Json]:
