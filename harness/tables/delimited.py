@@ -1,4 +1,7 @@
-"""CSV and TSV: find the separator and the header, then stream the rows under it."""
+"""CSV and TSV: find the separator and the header, then stream the rows under it.
+
+The standard reader does the parsing. DuckDB's gives a row no line, and misreads titles, blank rows and `sep=` lines.
+"""
 
 import csv
 import re
@@ -7,9 +10,8 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from harness.tables.names import Names, trim
+from harness.tables.fields import Names, shown, trim
 from harness.tables.source import MAX_LINE_CHARACTERS, Source
-from harness.tables.values import shown
 
 HEADER_SEARCH_LINES = 50
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\s*', re.IGNORECASE)
@@ -59,10 +61,15 @@ def read_delimited(source: Source, names: Names) -> Iterator[tuple[dict[str, Any
 
 def _records(source: Source, lines: Iterable[str], header: Header) -> Iterator[tuple[list[str], int]]:
     """Rows that are not blank, each with the line it starts on."""
-    text, line = "", header.line
-    reader = csv.reader(
-        (text := each for each in lines), delimiter=header.separator, skipinitialspace=header.spaced, strict=True
-    )
+    line, last_text = header.line, ""
+
+    def remembering_the_last() -> Iterator[str]:
+        nonlocal last_text
+        for text in lines:
+            last_text = text
+            yield text
+
+    reader = csv.reader(remembering_the_last(), delimiter=header.separator, skipinitialspace=header.spaced, strict=True)
     while True:
         try:
             cells = next(reader)
@@ -71,10 +78,11 @@ def _records(source: Source, lines: Iterable[str], header: Header) -> Iterator[t
         except csv.Error as error:
             if "field limit" in str(error):
                 raise source.error(line, f"a cell is longer than {MAX_LINE_CHARACTERS:,} characters.") from error
-            if header.separator != "\t" or header.line + reader.line_num > line + 1:
+            runs_past_its_line = header.line + reader.line_num > line + 1
+            if header.separator != "\t" or runs_past_its_line:
                 raise source.error(line, _UNCLOSED_QUOTE) from error
             # Many programs write TSV with no quoting at all, so a quote that encloses no cell is text.
-            cells = text.removesuffix("\n").split("\t")
+            cells = last_text.removesuffix("\n").split("\t")
         if any(map(str.strip, cells)):
             yield cells, line
         line = header.line + reader.line_num
@@ -100,37 +108,47 @@ def _find_header(source: Source, head: list[str], names: Names) -> Header | None
     separators = "\t,;|" if source.suffix == ".tsv" else ",;\t|"
     if head and (declared := _SEPARATOR_LINE.fullmatch(head[0])):
         separators, head = declared[1], ["\n", *head[1:]]
-    tables = [rows for separator in separators if (rows := _split(head, separator))]
-    if not tables:
+    readings = [rows for separator in separators if (rows := _candidates(head, separator))]
+    if not readings:
         return None
-
-    def is_known(row: Header) -> bool:
-        known = set(map(names.known, row.cells)) - {None}
-        return names.key in known if names.key else len(known) >= min(2, row.width)
-
-    if known := [row for rows in tables for row in rows if is_known(row)]:
+    if known := [row for rows in readings for row in rows if _has_known_names(row, names)]:
         # A lone cell may be a title. Otherwise the first is the header, since data can hold a field's name too.
         return min(known, key=lambda row: (row.width == 1, row.line, -row.width))
-
-    def evidence(rows: list[Header]) -> tuple[int, int]:
-        header = _below_titles(rows)
-        alike = sum(len(row.cells) == len(header.cells) for row in rows)
-        # Under a lone cell, "one, two" is more likely a single column's text than a header below a title.
-        plausible = header.width > 1 and (header is rows[0] or (alike > 1 and not header.spaced))
-        return (alike, header.width) if plausible else (0, 0)
-
-    best = max(tables, key=evidence)
-    return _below_titles(best) if any(evidence(best)) else best[0]
+    if plausible := [rows for rows in readings if _looks_like_a_table(rows)]:
+        return _below_titles(
+            max(plausible, key=lambda rows: (_rows_as_wide_as_header(rows), _below_titles(rows).width))
+        )
+    return readings[0][0]  # A single column.
 
 
-def _split(head: list[str], separator: str) -> list[Header]:
+def _has_known_names(row: Header, names: Names) -> bool:
+    known = set(map(names.known, row.cells)) - {None}
+    return names.key in known if names.key else len(known) >= min(2, row.width)
+
+
+def _looks_like_a_table(rows: list[Header]) -> bool:
+    header = _below_titles(rows)
+    if header.width == 1:
+        return False
+    # Under a lone cell, "one, two" is more likely a single column's text than a header below a title.
+    return header is rows[0] or (_rows_as_wide_as_header(rows) > 1 and not header.spaced)
+
+
+def _rows_as_wide_as_header(rows: list[Header]) -> int:
+    header = _below_titles(rows)
+    return sum(len(row.cells) == len(header.cells) for row in rows)
+
+
+def _candidates(head: list[str], separator: str) -> list[Header]:
+    """Each row that is not blank, as the header that it would be."""
     rows, line = [], 1
     reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
     with suppress(csv.Error):  # Reading the rows reports it, with its line.
         for cells in reader:
             if any(map(trim, cells)):
                 text = head[line - 1]
-                rows.append(Header(line, separator, 0 < text.count(separator) == text.count(f"{separator} "), cells))
+                spaced = separator in text and text.count(separator) == text.count(f"{separator} ")
+                rows.append(Header(line, separator, spaced, cells))
             line = reader.line_num + 1
     return rows
 
@@ -138,6 +156,7 @@ def _split(head: list[str], separator: str) -> list[Header]:
 def _below_titles(rows: list[Header]) -> Header:
     """With no name to go by: the first row that is neither a lone cell nor a narrow one above a blank line."""
     for row, below in zip(rows, [*rows[1:], rows[-1]], strict=True):
-        if row.width > 1 and not (below.line > row.line + 1 and below.width > row.width):
+        is_title = below.line > row.line + 1 and below.width > row.width
+        if row.width > 1 and not is_title:
             return row
     return rows[0]

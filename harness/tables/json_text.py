@@ -1,4 +1,7 @@
-"""JSON and JSON Lines, with the line of each value."""
+"""JSON and JSON Lines, with the line of each value.
+
+The standard decoder does the parsing. Pydantic's lets a repeated key through and loses a number's spelling.
+"""
 
 import json
 import math
@@ -6,13 +9,13 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
 from harness.encoding import MAX_NESTING, TooDeep, check_nesting
-from harness.tables.source import TOO_DEEP, Source
-from harness.tables.tree import Keys, Tree
-from harness.tables.values import Spelled, plain, shown
+from harness.tables.fields import Spelled, plain, shown
+from harness.tables.source import TOO_DEEP, Keys, Source, Tree
 
 _SPACE = re.compile(r"\s*")
 _PUNCTUATION = re.compile(r"[\s,:]*")
@@ -29,13 +32,14 @@ class Decoder:
         ).raw_decode
 
     def value(self, text: str, start: int) -> tuple[Any, int]:
-        """The value at `start` and where it ends. Raises ValueError."""
+        """The value at `start` and where it ends. Raises TooDeep, or another ValueError."""
         try:
             value, end = self._decode(text, start)
         except RecursionError:
-            raise ValueError(TOO_DEEP) from None
+            raise TooDeep from None
+        # Both checks walk the value, so each runs only if the text shows that it could fail.
         if end - start > 2 * MAX_NESTING and text.count("[", start, end) + text.count("{", start, end) > MAX_NESTING:
-            _check_depth(value)
+            check_nesting(value)
         if "\\" in text and _SURROGATE.search(text, start, end):
             try:
                 json.dumps(plain(value), ensure_ascii=False).encode()
@@ -62,13 +66,6 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return data
 
 
-def _check_depth(value: Any) -> None:
-    try:
-        check_nesting(value)
-    except TooDeep:
-        raise ValueError(TOO_DEEP) from None
-
-
 def _syntax(error: json.JSONDecodeError) -> str:
     rest = error.doc[error.pos : error.pos + 20].partition("\n")[0]
     cause = f"{error.msg.removesuffix(' at')}, found {shown(rest) if rest else 'the end of the line'}"
@@ -93,6 +90,8 @@ def read_json_lines(source: Source) -> Iterator[tuple[Any, int]]:
                 raise json.JSONDecodeError("Extra text after the value", line, end)
         except json.JSONDecodeError as error:
             raise source.error(number, f"{_syntax(error)} Each line must be one whole JSON object.") from error
+        except TooDeep as error:
+            raise source.error(number, TOO_DEEP) from error
         except ValueError as error:
             raise source.error(number, str(error)) from error
         yield value, number
@@ -137,17 +136,15 @@ class _Lines:
             yield name, at, value_at
             end, index = self._skip(text, value_at)[1], index + 1
 
-    def of_refusal(self, start: int, decoder: Decoder, cause: str) -> int:
-        """The decoder's hooks are told no position, so look for the innermost member refused for the same cause."""
-        if cause != TOO_DEEP:
-            try:
-                for _, _, value_at in self.members(start):
-                    try:
-                        decoder.value(self._text, value_at)
-                    except ValueError:
-                        return self.of_refusal(value_at, decoder, cause)
-            except (ValueError, IndexError, RecursionError):
-                pass
+    def of_refusal(self, start: int, decoder: Decoder) -> int:
+        """The decoder's hooks are told no position, so look for the innermost member that it refuses."""
+        # The text after the refused value has not been parsed, and may be anything.
+        with suppress(ValueError, IndexError, RecursionError):
+            for _, _, value_at in self.members(start):
+                try:
+                    decoder.value(self._text, value_at)
+                except ValueError:
+                    return self.of_refusal(value_at, decoder)
         return self.at(start)
 
 
@@ -165,6 +162,8 @@ def read_json(source: Source) -> Iterator[Tree]:
             value, end = decoder.value(text, start)
         except json.JSONDecodeError as error:
             raise source.error(error.lineno, _syntax(error)) from error
+        except TooDeep as error:
+            raise source.error(lines.at(start), TOO_DEEP) from error
         except ValueError as error:
-            raise source.error(lines.of_refusal(start, decoder, str(error)), str(error)) from error
+            raise source.error(lines.of_refusal(start, decoder), str(error)) from error
         yield Tree(value, partial(lines.find, start))

@@ -2,11 +2,11 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, NamedTuple, TextIO
 
 from harness.encoding import TooDeep
 from harness.errors import InputError
@@ -14,6 +14,17 @@ from harness.errors import InputError
 MAX_LINE_CHARACTERS = 16_000_000
 MAX_WHOLE_FILE_CHARACTERS = 128_000_000
 TOO_DEEP = f"values are {TooDeep()}."
+
+Keys = tuple[str | int, ...]
+"""The way to a nested value, such as ("rules", 2, "name")."""
+
+
+class Tree(NamedTuple):
+    """One top-level value of a JSON or YAML file."""
+
+    value: Any
+    line: Callable[[Keys], int]
+    """The line of a nested key, or of the nearest one above it that exists."""
 
 
 def read_text(path: Path, limit: int = MAX_WHOLE_FILE_CHARACTERS) -> str:

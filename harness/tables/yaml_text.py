@@ -14,9 +14,8 @@ import yaml
 
 from harness.encoding import MAX_NESTING
 from harness.errors import InputError
-from harness.tables.source import TOO_DEEP, Source
-from harness.tables.tree import Keys, Tree
-from harness.tables.values import Spelled, as_typed, shown
+from harness.tables.fields import Spelled, as_typed, shown
+from harness.tables.source import TOO_DEEP, Keys, Source, Tree
 
 MAX_ALIASED_VALUES = 2_000_000
 _CHARACTERS_A_VALUE = 100
@@ -37,7 +36,9 @@ _TAGS = {None, "!", *_RESOLVED_TAGS, *(f"{_STANDARD}{name}" for name in ("str", 
 class _Anchor(NamedTuple):
     value: Any
     size: int
+    """How many values it expands to."""
     height: int
+    """How many levels it nests."""
 
 
 def _scalar(text: str) -> Any:
@@ -54,7 +55,12 @@ class _Builder:
         self._events = events
         self._anchors: dict[str, _Anchor] = {}
         self._lines: dict[Keys, int] = {}
-        self._size = self._aliased = self._deepest = 0
+        self._size = 0
+        """Values so far, with aliases expanded."""
+        self._aliased = 0
+        """Those of them that came from aliases."""
+        self._deepest = 0
+        """The deepest level reached within the value that is being built."""
 
     def documents(self) -> Iterator[Tree]:
         for event in self._events:
@@ -72,7 +78,8 @@ class _Builder:
             return self._alias(event, depth)
         if event.tag not in _TAGS:
             raise self._error(event, f"the tag {shown(event.tag)} is not supported. If it is text, put it in quotes.")
-        size_before, deepest_before, self._deepest = self._size, self._deepest, depth
+        size_before, deepest_before = self._size, self._deepest
+        self._deepest = depth
         self._size += 1
         if kind is yaml.ScalarEvent:
             self._size += len(event.value) // _CHARACTERS_A_VALUE
@@ -118,22 +125,30 @@ class _Builder:
                 raise self._error(event, f"the key {shown(name)} is already on line {self._lines[here]}. Remove one.")
             self._lines[here] = _line(event)
             value = self._value(next(self._events), here)
-            if name != "<<" or getattr(event, "style", None):
+            if name == "<<" and not getattr(event, "style", None):  # In quotes, it is a key like any other.
+                merged |= self._merged(event, value)
+            else:
                 own[name] = value
-                continue
-            for defaults in reversed(value if isinstance(value, list) else [value]):
-                if not isinstance(defaults, dict):
-                    raise self._error(event, "<< takes a mapping or a list of mappings.")
-                merged.update(defaults)
         return merged | own if merged else own
+
+    def _merged(self, event: Any, value: Any) -> dict[str, Any]:
+        """What `<<` brings in. Of several mappings, the first wins."""
+        merged: dict[str, Any] = {}
+        for defaults in reversed(value if isinstance(value, list) else [value]):
+            if not isinstance(defaults, dict):
+                raise self._error(event, "<< takes a mapping or a list of mappings.")
+            merged |= defaults
+        return merged
 
     def _key(self, event: Any, keys: Keys) -> str:
         if type(event) is yaml.ScalarEvent and not event.anchor:
             self._size += len(event.value) // _CHARACTERS_A_VALUE
             return str(event.value)
-        if isinstance(event, yaml.CollectionStartEvent) or isinstance(name := self._value(event, keys), dict | list):
-            raise self._error(event, "a key must be text. Put quotes around text that starts with { or [.")
-        return as_typed(name)
+        if not isinstance(event, yaml.CollectionStartEvent):
+            anchored_or_aliased = self._value(event, keys)
+            if not isinstance(anchored_or_aliased, dict | list):
+                return as_typed(anchored_or_aliased)
+        raise self._error(event, "a key must be text. Put quotes around text that starts with { or [.")
 
 
 def _line(event: Any) -> int:

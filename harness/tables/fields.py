@@ -1,12 +1,12 @@
-"""Field names as people type them: in any letter case, with spaces, hyphens or underscores."""
+"""Fields as people type them: names in any letter case or spacing, and values that remember their spelling."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
-
-from harness.tables.values import shown
 
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
 _INVISIBLE = "\ufeff\u200b"
@@ -74,3 +74,34 @@ class Names:
                 raise ValueError(f"{both} name the same field. Rename or remove one.")
             typed[spelling] = name
         return list(typed)
+
+
+@dataclass(frozen=True, slots=True)
+class Spelled:
+    """A value such as `4.10` or `True` that would print differently. It never leaves this package."""
+
+    text: str
+    value: float | bool
+
+
+def plain(value: Any) -> Any:
+    """A deep copy made of JSON's types alone."""
+    kind = type(value)
+    if kind is dict:
+        return {name: plain(item) for name, item in value.items()}
+    if kind is list:
+        return [plain(item) for item in value]
+    return value.value if kind is Spelled else value
+
+
+def as_typed(value: Any) -> str:
+    """A scalar's text in the file."""
+    if isinstance(value, Spelled):
+        return value.text
+    return json.dumps(value) if isinstance(value, bool) else str(value)
+
+
+def shown(value: Any) -> str:
+    """A value, short and safe to print in a message."""
+    text = repr(plain(value))
+    return text if len(text) <= 80 else f"{text[:77]}..."
