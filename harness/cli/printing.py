@@ -1,7 +1,10 @@
 """Results go to stdout; whatever explains them goes to stderr where stdout is for a program."""
 
-from collections.abc import Mapping
-from typing import Any
+import contextlib
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +14,12 @@ from harness.events import STATUSES, compares_runs
 from harness.results.rows import json_text, render_rows
 from harness.results.text import for_markdown
 from harness.storage.log import Log, Rows
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from harness.run.execute import Watcher
+    from harness.run.result import CaseResult
 
 FOR_PEOPLE = ("table", "markdown")
 
@@ -64,3 +73,34 @@ def print_suite_summary(log: Log, run_id: str, format: str, *, most: int | None 
             print_rows(rows, format)
             if format == "markdown":
                 click.echo()
+
+
+class Bar:
+    def __init__(self, progress: "Progress") -> None:
+        self._progress = progress
+        self._task = progress.add_task("", total=None)
+        self._counts: Counter[str] = Counter()
+
+    def started(self, total: int) -> None:
+        self._progress.update(self._task, total=total)
+
+    def case_finished(self, case: "CaseResult") -> None:
+        self._counts[case.finished.status] += 1
+        counts = ", ".join(f"{count} {status}" for status, count in self._counts.items())
+        self._progress.update(self._task, advance=1, description=counts)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[list["Watcher"]]:
+    """On a terminal only."""
+    if not sys.stderr.isatty():
+        yield []
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn(), "{task.description}"
+    # What a suite prints passes through it, and stays text.
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as shown:
+        yield [Bar(shown)]

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from harness.cli import options
-from harness.cli.printing import tell
-from harness.cli.progress import progress_bar
+from harness.cli.printing import progress_bar, tell
 from harness.cli.summary import next_steps, print_checks, print_comparison, print_result
 from harness.errors import HarnessError
 from harness.events import EXIT_CODES

@@ -54,7 +54,7 @@ def test_godots_own_diagnostic_sits_under_the_line_that_it_names(report):
 
 
 def test_a_large_run_keeps_its_problems_and_says_what_it_left_out(record, report, monkeypatch):
-    monkeypatch.setattr("harness.cli.report.Limits", functools.partial(Limits, cases=250, events=240))
+    monkeypatch.setattr("harness.results.html.source.Limits", functools.partial(Limits, cases=250, events=240))
     record("range(300)", ["ctx.verdict('small', expected=True, actual=case['id'] < 298)"])
     page = report()
     assert "holds the 250 of 300 cases" in page.inner_text("#left-out")

@@ -1,17 +1,42 @@
+"""import, export and merge: the commands that move runs between the log and files."""
+
 import tempfile
 from pathlib import Path
 
 import click
 
 from harness.cli import options
-from harness.cli.printing import run_heading, say, tell
-from harness.errors import HarnessError
-from harness.events import COMPLETE
+from harness.cli.printing import print_rows, run_heading, say, tell
+from harness.errors import CassetteError, HarnessError, InputError
+from harness.events import COMPLETE, EXIT_CODES
 from harness.results.queries import TABLE_ENDINGS, check_free, export_view, is_table_file
-from harness.run.plan import default_cassette
+from harness.storage.cassette import Cassette
 from harness.storage.exporting import export_artifacts, export_run
-from harness.storage.log import Log
+from harness.storage.importing import Importer, import_cassette
+from harness.storage.log import Log, Rows
 from harness.storage.sources import open_runs
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True, type=options.FILE)
+@click.option("--name", help="A label by which other commands can name the run.")
+@options.store
+@options.output_format
+def import_(files: tuple[Path, ...], name: str | None, store: Path, format: str) -> None:
+    """Put cassettes in the log as runs: this tool's, or any vcrpy cassette in YAML or JSON. No code is run."""
+    importer, rows, problems = Importer(store, name), [], []
+    for file in files:
+        try:
+            run_id, is_new = importer.add(file)
+        except (CassetteError, InputError) as error:
+            problems.append(str(error))
+        else:
+            rows.append((str(file), run_id, "imported" if is_new else "already in the log"))
+    if rows:
+        with Log.open(store):  # Opening it folds the new journals in, so that other clients see the runs.
+            print_rows(Rows(["file", "run_id", "result"], rows), format)
+    if problems:
+        raise HarnessError("\n".join(problems))
 
 
 @click.command()
@@ -34,6 +59,8 @@ from harness.storage.sources import open_runs
 @options.store
 def export(run: str, output: Path | None, view: str | None, artifacts: Path | None, force: bool, store: Path) -> None:
     """Write RUN as a cassette or a table, or its artifacts as files."""
+    from harness.run.plan import default_cassette
+
     if view and not (output and is_table_file(output)):
         raise click.UsageError(f"--table needs --output with a name that ends in {TABLE_ENDINGS}.")
     if output:
@@ -73,3 +100,19 @@ def _export_yaml(log: Log, run_id: str, path: Path) -> None:
         cassette = Path(folder, "cassette.json")
         export_run(log, run_id, cassette)
         write_yaml(cassette, path)
+
+
+@click.command()
+@click.argument("shards", nargs=-1, required=True, type=options.FILE)
+@click.option("--cassette", type=options.FILE, help="Where the whole goes.  [default: cassettes/SUITE.json]")
+@click.option("--name", help="A label by which other commands can name the run.")
+@options.store
+def merge(shards: tuple[Path, ...], cassette: Path | None, name: str | None, store: Path) -> None:
+    """Join the cassettes of a run's SHARDS into one cassette and one run, and exit as that run."""
+    from harness.run.shards import merge_shards
+
+    with Cassette(merge_shards(shards, cassette, store)) as merged:
+        run_id, _ = import_cassette(merged, store, label=name)
+    with Log.open(store) as log:
+        say(f"{run_heading(log, run_id)}\ndigest: {merged.header.digest}\ncassette: {merged.path}")
+    raise click.exceptions.Exit(EXIT_CODES[merged.header.status])

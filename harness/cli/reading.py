@@ -1,0 +1,236 @@
+"""runs, show, sql and report: the commands that read the log."""
+
+import sys
+import textwrap
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+from harness.cli.printing import FOR_PEOPLE, print_rows, print_suite_summary, run_heading, say, tell
+from harness.encoding import for_terminal
+from harness.errors import HarnessError
+from harness.results.queries import TABLE_ENDINGS, check_free, export_query, named_queries, named_query, variables_in
+from harness.results.rows import COLOURS
+from harness.results.text import for_markdown
+from harness.results.transcript import Entry, entries
+from harness.storage.log import Log, Rows
+from harness.storage.sources import open_runs
+from harness.storage.writer import write_atomically
+
+_BRIEF = """
+    run_id, label, suite, mode, status, passed, failed, error, blocked, diverged, digest[:8] AS digest,
+    started_at AS started_utc, answered_by
+"""
+_SHOWN_TO_PEOPLE = 30
+
+
+@click.command()
+@click.option("--suite", help="List this suite's runs alone.")
+@click.option("--limit", type=click.IntRange(1), help=f"[default: {_SHOWN_TO_PEOPLE} in a table, otherwise all]")
+@options.store
+@options.output_format
+def runs(suite: str | None, limit: int | None, store: Path, format: str) -> None:
+    """List runs, newest first."""
+    brief = format in FOR_PEOPLE
+    with Log.open(store) as log:
+        sql = f"SELECT {_BRIEF if brief else '*'} FROM runs WHERE suite = coalesce(?, suite) ORDER BY started_at DESC"
+        found = log.select(sql, [suite])
+    if limit is None and brief:
+        limit = _SHOWN_TO_PEOPLE
+    shown = found.rows[:limit]
+    print_rows(found._replace(rows=shown), format)
+    if len(shown) < len(found.rows):
+        tell(f"{len(found.rows) - len(shown)} older runs are left out; --limit shows more.")
+
+
+_CASES = """
+    SELECT case_id, repeat, status, coalesce(passed, 0) AS verdicts_passed, coalesce(decided, 0) AS verdicts,
+        coalesce(undecided, 0) AS undecided, message
+    FROM cases LEFT JOIN (
+        SELECT case_id, repeat, count(*) FILTER (status = 'passed') AS passed, count(is_pass(status)) AS decided,
+            count(*) - decided AS undecided
+        FROM verdicts WHERE run_id = $run AND status <> 'not_applicable' GROUP BY ALL
+    ) USING (case_id, repeat)
+    WHERE run_id = $run ORDER BY status = 'passed', case_id, repeat
+"""
+_TIMELINE = "SELECT * EXCLUDE (run_id) FROM timeline WHERE run_id = ? AND case_id = ? ORDER BY repeat, position, seq"
+
+
+@click.command()
+@click.argument("run", default="latest")
+@click.argument("case", required=False)
+@click.option("--step", default="", help="Show only this step of the case, and those inside it.")
+@options.store
+@options.output_format
+def show(run: str, case: str | None, step: str, store: Path, format: str) -> None:
+    """Show the cases of RUN, or one CASE as a transcript.
+
+    RUN is an id or its prefix, a label, latest, latest~1, or a cassette's path.
+    """
+    with open_runs(store, [run]) as (log, [run_id]):
+        if case is None:
+            say(run_heading(log, run_id) + "\n", format)
+            print_rows(log.select(_CASES, {"run": run_id}), format)
+            if format in FOR_PEOPLE:
+                print_suite_summary(log, run_id, format)
+            return
+        timeline = log.select(_TIMELINE, [run_id, case])
+        if not timeline.rows:
+            raise HarnessError(f"Run {run_id} has no case {case!r}. `harness show {run}` lists its cases.")
+        say(run_heading(log, run_id), format)
+    step_column = timeline.columns.index("step")
+    inside = [row for row in timeline.rows if not step or f"{row[step_column]}/".startswith(f"{step}/")]
+    if format in FOR_PEOPLE:
+        _print_transcript(case, Rows(timeline.columns, inside), format)
+    else:
+        print_rows(Rows(timeline.columns, inside), format)
+
+
+def _print_transcript(case: str, timeline: Rows, format: str) -> None:
+    for repeat, rows in groupby(timeline.dicts(), key=itemgetter("repeat")):
+        say(f"\nCase {case}, repeat {repeat}" if repeat else f"\nCase {case}", format)
+        click.echo("\n".join(map(_markdown if format == "markdown" else _plain, entries(rows))))
+
+
+def _plain(entry: Entry) -> str:
+    step = click.style(for_terminal(f"[{entry.step}] "), dim=True) if entry.step else ""
+    lines = ["", step + click.style(for_terminal(entry.heading), fg=COLOURS.get(entry.tone), bold=True)]
+    for label, text in entry.passages:
+        shown = for_terminal(text).rstrip()
+        title = click.style(for_terminal(f"{label}:"), dim=True) if label else ""
+        if "\n" in shown:
+            quoted = textwrap.indent(shown, "    │ ", lambda _: True)
+            lines += [f"  {title}", quoted] if title else [quoted]
+        else:
+            lines.append(f"  {title} {shown}" if title else f"  {shown}")
+    return "\n".join(lines)
+
+
+def _markdown(entry: Entry) -> str:
+    lines = [f"**{for_markdown(f'{entry.step} {entry.heading}'.strip())}**\n"]
+    for label, text in entry.passages:
+        lines += [f"{for_markdown(label or 'text')}:\n", textwrap.indent(for_terminal(text), "    ") + "\n"]
+    return "\n".join(lines)
+
+
+@click.command()
+@click.argument("query", required=False)
+@click.option("--query", "name", is_flag=False, flag_value="", metavar="NAME", help="Run a named query.")
+@click.option("--list", "listing", is_flag=True, help="List the named queries.")
+@click.option("--run", help="The run that getvariable('run') gives; it may be a cassette.  [default: latest]")
+@click.option("--baseline", metavar="RUN", help="The run that getvariable('baseline') gives.  [default: latest~1]")
+@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="The text that getvariable('KEY') gives.")
+@click.option("--output", "-o", type=options.FILE, help=f"Write the rows to a {TABLE_ENDINGS} file.")
+@click.option("--force", is_flag=True, help="Replace the output file if there is one.")
+@options.store
+@options.output_format
+def sql(
+    query: str | None,
+    name: str | None,
+    listing: bool,
+    run: str | None,
+    baseline: str | None,
+    settings: tuple[str, ...],
+    output: Path | None,
+    force: bool,
+    store: Path,
+    format: str,
+) -> None:
+    """Run one SELECT on the log, or a named query. It can change nothing. A QUERY of - is read from standard input."""
+    if query is not None and name:
+        raise click.UsageError("Give a QUERY or --query NAME, not both.")
+    if listing or (query is None and not name):
+        print_rows(_listing(), format)
+        return
+    text = _query_text(query, name)
+    asked = variables_in(text)
+    variables = _variables(settings, asked)
+    given = {"run": run, "baseline": baseline}
+    defaults = {"run": "latest", "baseline": "latest~1"}
+    runs = {key: given[key] or defaults[key] for key in given if given[key] or key in asked}
+    if output:
+        check_free(output, store, force=force)
+    with open_runs(store, list(runs.values())) as (log, run_ids):
+        for key, run_id in zip(runs, run_ids, strict=True):
+            variables[key] = run_id
+            if key in asked:
+                tell(run_heading(log, run_id))
+            elif log.name == str(store):
+                raise click.UsageError(
+                    f"The query does not read getvariable('{key}'), so --{key} would change nothing."
+                )
+        if output:
+            export_query(log, text, variables, output)
+            say(str(output))
+            return
+        rows = log.query(text, **variables)
+    print_rows(rows, format)
+
+
+def _query_text(query: str | None, name: str | None) -> str:
+    if name:
+        return named_query(name).sql
+    return sys.stdin.read() if query == "-" else query or ""
+
+
+def _variables(settings: tuple[str, ...], asked: list[str]) -> dict[str, str]:
+    settable = [key for key in asked if key not in ("run", "baseline")]
+    variables = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals or key not in settable:
+            takes = ", ".join(f"{key}=VALUE" for key in settable) or "no --set"
+            raise click.UsageError(f"Cannot set {setting!r}: the query takes {takes}.")
+        variables[key] = value
+    return variables
+
+
+def _listing() -> Rows:
+    rows = []
+    for query in named_queries():
+        takes = (f"--{key}" if key in ("run", "baseline") else f"--set {key}=" for key in variables_in(query.sql))
+        rows.append((query.name, " ".join(takes), query.description))
+    return Rows(["name", "takes", "description"], rows)
+
+
+@click.command()
+@click.argument("run", default="latest")
+@click.argument("other", required=False)
+@click.option("--output", "-o", type=options.FILE, default="report.html", show_default=True, help="The file to write.")
+@click.option("--all", "everything", is_flag=True, help="Keep every case, transcript and row, however large.")
+@click.option("--force", is_flag=True, help="Replace the output file even if it is not a report.")
+@options.store
+def report(run: str, other: str | None, output: Path, everything: bool, force: bool, store: Path) -> None:
+    """Write RUN as one HTML file that opens offline. With OTHER, compare that with RUN as the baseline.
+
+    Each is an id or its prefix, a label, latest, latest~1, or a cassette's path. RUN is the latest unless you name it.
+    """
+    # Here, so that the other commands do not wait for jinja2.
+    from harness.results.html.page import render_page
+    from harness.results.html.source import UNLIMITED, Limits, Source
+    from harness.results.html.template import SIGNATURE
+
+    if not force and not _is_replaceable(output, SIGNATURE.encode()):
+        raise HarnessError(f"{output} exists and is not a harness report. Name another with -o, or give --force.")
+    with open_runs(store, [run] if other is None else [run, other]) as (log, run_ids):
+        if len(set(run_ids)) < len(run_ids):
+            raise HarnessError(f"{run!r} and {other!r} are the same run. Name it once, or name two runs.")
+        html, notes = render_page(Source(log, run_ids, UNLIMITED if everything else Limits()))
+        headings = [run_heading(log, run_id) for run_id in run_ids]
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(output, [html.encode()])
+    except OSError as error:
+        raise HarnessError(f"Cannot write {output}: {error.strerror}.") from error
+    tell("\n".join(headings + notes))
+    say(str(output))
+
+
+def _is_replaceable(path: Path, signature: bytes) -> bool:
+    if not path.is_file():
+        return not path.exists()
+    with path.open("rb") as file:
+        return file.read(len(signature)) in (signature, b"")
