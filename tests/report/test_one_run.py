@@ -11,7 +11,9 @@ def test_the_top_says_who_answered_and_gives_all_five_counts(single, story):
     run_id = story.value("SELECT run_id FROM runs WHERE label = 'before'", *store)
     [rate] = story.sql(f"FROM pass_rates(['{run_id}'])", *store)
     interval = f"95% CI {rate['low']:.1%} to {rate['high']:.1%}"
-    assert texts(single, ".rate") == [f"pass rate 90.0% 9 of 10 decided verdicts {interval}"]
+    assert texts(single, ".rate") == [
+        f"pass rate 90.0% 9 of 10 decided verdicts {interval} 4 undecided verdicts are left out."
+    ]
 
 
 def test_cells_have_symbols_and_words_and_problems_come_first(single):
