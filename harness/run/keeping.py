@@ -54,7 +54,8 @@ def set_aside(old: Cassette, store: Path, logged_runs: Container[str] | None = N
 
 def _with_what_stays(old: Cassette, plan: Plan, writer: CassetteWriter, header: Header) -> Header:
     """Gives the writer the old cassette's cases that this run has no newer word on."""
-    first = plan.cassette
+    # A shard may have drawn on the whole cassette instead of its own.
+    first = plan.cassette if plan.cassette and plan.cassette.path == old.path else None
     if first is None or first.header != old.header:
         difference = _difference(old.header, header)
         if difference and plan.recipe.only:

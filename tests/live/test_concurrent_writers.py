@@ -18,8 +18,8 @@ SLOW = "import os, time; os.fsync = lambda _: time.sleep(0.3)\n"
 SUITE = ECHO_SUITE.replace("actual=reply.text", "actual=reply.text, passed=True")
 
 
-def answers(project):
-    cases = json.loads(project.read(CASSETTE))["metadata"]["cases"]
+def answers(project, cassette=CASSETTE):
+    cases = json.loads(project.read(cassette))["metadata"]["cases"]
     return {case["id"]: case["findings"][0]["actual"] for case in cases}
 
 
@@ -87,3 +87,12 @@ def test_a_merge_waits_for_another_writer_and_logs_what_that_one_wrote(project, 
         merging.result()
     assert "new" not in answers(project).values()
     assert project.value(f"SELECT passed FROM runs WHERE run_id = '{theirs}'") == 12
+
+
+def test_a_shards_leftover_file_is_not_taken_for_a_newer_recording(project, server):
+    project.write("echo.py", SUITE)
+    project.harness("record", "echo.py", "--shard", "1/2")
+    server.script = lambda _: "new"
+    project.harness("record", "echo.py")
+    project.harness("record", "echo.py", "--shard", "1/2", "--reuse")
+    assert set(answers(project, "cassettes/echo.shard-1-of-2.json").values()) == {"new"}
