@@ -2,8 +2,10 @@
 
 import base64
 import collections.abc
+import gzip
 import json
 import os
+import re
 import types
 import typing
 
@@ -120,7 +122,10 @@ def test_a_tool_loop_with_an_image_is_sent_logged_and_shown(project, server, pro
         assert shown.count(once) == 1, shown
     assert shown.count("tool call: weather(") == 2
     project.harness("report", "live", "--output", "report.html")
-    assert PICTURE[:40] not in shown + project.read("report.html")
+    packed = re.findall(r"H4sI[\w+/=]+", project.read("report.html"))
+    report = "".join(gzip.decompress(base64.b64decode(data)).decode() for data in packed)
+    assert report.count("How is it there?") == report.count("[image/png, 3 KB]") == 1
+    assert PICTURE[:40] not in shown + report
 
 
 def test_a_conversation_in_the_chat_form_is_converted(project, server, protocol):

@@ -204,3 +204,17 @@ def test_another_providers_request_is_not_sent_to_an_endpoint_of_another_protoco
     assert (call["service"], asked.path) == ("captured", "/own/v1/messages")
     assert any(value.endswith("theirs") for value in asked.headers.values())
     assert "canary" not in str(asked.headers)
+
+
+def test_a_long_answer_reaches_every_sdk_though_it_is_served_as_one_line(project, server):
+    server.script = lambda _: "서울 " * 100_000
+    body = """
+        for protocol in PROTOCOLS:
+            for way in (WAYS["blocking_capture"], WAYS["async_capture"]):
+                events = way(ctx, protocol, URL, "x")
+                events = await events if asyncio.iscoroutine(events) else events
+                longest = max(event.model_dump_json(warnings=False).count("서울") for event in events)
+                ctx.verdict(way.__name__, expected=100_000, actual=longest, protocol=protocol)
+    """
+    write_suite(project, body, above="from tests.protocols.ways import PROTOCOLS, WAYS")
+    record_and_replay(project, server)
