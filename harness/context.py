@@ -33,7 +33,14 @@ from harness.services.protocols import EMBEDDINGS
 from harness.services.service import Endpoint, HttpRequest
 from harness.services.settings import DEFAULT
 from harness.services.tool import ExecResult, Files, Tool, ToolService, exec_request
-from harness.services.web import AnyHost, WebRequest, WebService, headers_and_content, learn_credentials
+from harness.services.web import (
+    AnyHost,
+    WebRequest,
+    WebService,
+    headers_and_content,
+    learn_credentials,
+    learn_model_fields,
+)
 
 if TYPE_CHECKING:
     import httpx
@@ -97,6 +104,8 @@ class Context:
             fields=fields,
             regenerations=case.place().attempt - 1,
         )
+        if fields:
+            learn_model_fields(fields, self._run.secrets)
         protocol = protocol_of(facts)
         asked = ModelRequest(
             protocol, protocol.compose(question), protocol.streaming if self._run.plan.live.stream else {}
@@ -134,6 +143,7 @@ class Context:
     ) -> ExecResult:
         """Runs a program, with no shell, in a folder that holds only `files`."""
         declared = tool if isinstance(tool, Tool) else self._run.tools.get(tool) or Tool.for_program(tool)
+        self._run.secrets.add_command([] if isinstance(args, str) else [str(word) for word in args])
         request = exec_request(declared, args, files, stdin, timeout)
         response = await self._case.call(await self._case.route(ToolService, declared), request)
         return ExecResult(**response.json())
@@ -225,6 +235,7 @@ class Context:
         """Calls a function, sync or async, and returns its result as JSON gives it back. Raises FunctionFailed."""
         declared = function if isinstance(function, Function) else Function.of(function)
         request = call_request(declared, args, kwargs)
+        self._run.secrets.add_body(request.body)
         return call_result(await self._case.call(await self._case.route(FunctionService, declared), request))
 
     @contextlib.contextmanager
@@ -287,8 +298,8 @@ class Context:
     ) -> bool:
         """Fills one cell of the matrix, and returns whether it passed: by equality, unless `passed` says."""
         by_equality = passed is None
-        if not by_equality and inspect.isawaitable(passed):
-            raise TypeError("`passed` was not awaited")
+        if not by_equality and type(passed) is not bool:
+            _check_is_a_truth_value(passed)
         passed = same(expected, actual) if by_equality else bool(passed)
         status: VerdictStatus = "passed" if passed else "failed"
         wanted, got = as_text(expected), as_text(actual)
@@ -297,6 +308,8 @@ class Context:
         if self._case.stops:
             # It may rest on an answer that never came.
             status = worst(stop.status for stop in self._case.stops)
+        elif self._case.gave_up_on and not passed:
+            status = "blocked"
         self._fill(name, dimensions, status, wanted, got, decided_by, None if message is None else str(message))
         return passed
 
@@ -319,7 +332,9 @@ class Context:
             raise ValueError(f"the artifact name {name!r} is not a relative file name")
         if isinstance(content, bytes | bytearray):
             raise TypeError("an artifact is text or JSON: decode these bytes, or give them in Base64")
-        text = self._run.secrets.remove(storable(content) if isinstance(content, str) else dumps(content))
+        text = storable(content) if isinstance(content, str) else dumps(content)
+        self._run.secrets.add_shapes(text)
+        text = self._run.secrets.remove(text)
         self._case.log(
             ArtifactProduced(
                 **self._case.where(),
@@ -366,6 +381,14 @@ class Context:
         from harness.integrations.clients import CaseTransport, connection_from
 
         return CaseTransport(self._case, self._named(endpoint), connection_from(options))
+
+
+def _check_is_a_truth_value(passed: object) -> None:
+    """Each of these is true, whatever it says or would have found."""
+    if inspect.isawaitable(passed):
+        raise TypeError("`passed` was not awaited")
+    if isinstance(passed, str | bytes | Iterator) or callable(passed):
+        raise TypeError(f"`passed` must be True or False, not {passed!r:.80}")
 
 
 def same(expected: object, actual: object) -> bool:

@@ -167,6 +167,8 @@ class CallFinished(InCase):
     request: str
     identity_hash: str | None = None
     """Hashes the request without the ids that a server made. Set only if it holds any."""
+    origin: str | None = None
+    """A hash of the host that was asked, or of the source of the function."""
     status_code: int
     headers: dict[str, str] | None = None
     response_hash: str

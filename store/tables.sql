@@ -37,7 +37,8 @@ CREATE TABLE events (
     dimensions MAP(VARCHAR, VARCHAR),
     data JSON,
     identity_hash VARCHAR,  -- of a request without the ids that a server made, if it holds any
-    model VARCHAR
+    model VARCHAR,
+    origin VARCHAR  -- a hash of the host that was asked, or of a function's source
 );
 
 -- The exact text of each request, response and artifact, once however many runs hold it.

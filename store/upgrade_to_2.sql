@@ -1,4 +1,5 @@
 -- From format 1. No event changes.
 ALTER TABLE events ADD COLUMN identity_hash VARCHAR;
 ALTER TABLE events ADD COLUMN model VARCHAR;
+ALTER TABLE events ADD COLUMN origin VARCHAR;
 UPDATE log_format SET format = 2;

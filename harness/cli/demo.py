@@ -54,6 +54,6 @@ def _plan(manifest: Manifest, suite: str, cassette: str, store: Path) -> Plan:
     loaded = load_suite(folder / suite if ".py" in suite else suite)
     plan = plan_replay(loaded, cassette=folder / "cassettes" / f"{cassette}.json", store=store, name=f"demo-{cassette}")
     if is_bundled:
-        # The working folder's own prompts would override those that the recording was made with.
-        plan.folders = [BUNDLED]
+        # The working folder's own prompts and model would override those that the recording was made with.
+        plan.folders, plan.project = [BUNDLED], None
     return plan

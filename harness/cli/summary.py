@@ -76,11 +76,13 @@ def _problems(result: RunResult) -> list[str]:
 
 def totals(result: RunResult) -> list[str]:
     verdicts = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in result.verdicts.most_common())
+    calls = "calls through ctx" if result.unwatched else "calls"
     lines = [
         f"Run {result.run_id}: {result.recipe.suite}, {result.mode}, {result.status}",
         f"  {case_counts(result.counts, result.total)}",
         f"  verdicts: {verdicts or 'none'}",
-        f"  calls: {result.calls['live']} live, {result.calls['recording']} from a recording",
+        f"  {calls}: {result.calls['live']} live, {result.calls['recording']} from a recording",
+        *(f"  not watched: a process started at {line}, without ctx.exec" for line in sorted(result.unwatched)),
         *(f"  answered by {who}" for who in result.answered_by),
     ]
     if result.mode == "fallback":

@@ -43,9 +43,9 @@ async def exchange(case: "Case", endpoint: Endpoint | None, http: HttpRequest) -
         response = _served(asked, await _ask_endpoint(case, endpoint, asked))
     else:
         route = await case.route(OwnServer, Captured(http.url))
-        response = _served(
-            asked, await case.call(route, asked.request(Captured.name, web.without_key_fields(asked.fields)))
-        )
+        request = asked.request(Captured.name, web.without_key_fields(asked.fields))
+        request.origin = web.origin_of(http.url)
+        response = _served(asked, await case.call(route, request))
     return Answered(response.status, *web.headers_and_content(response))
 
 

@@ -1,25 +1,50 @@
-"""Fails a replay whose code opens a real connection, and says where."""
+"""Catches what goes on behind a case's back: a replay's real connections, and coroutines that are never awaited."""
 
+import contextlib
 import functools
 import socket
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from harness.errors import Diverged
-from harness.integrations.place import current, origin
+from harness.errors import Diverged, Refused
+from harness.integrations.place import Patches, current, is_users_coroutine, origin
 from harness.project import is_users_file, relative
 
 _WATCHED = frozenset({"socket.connect", "socket.sendto", "socket.getaddrinfo", "http.client.send"})
+_STARTS_A_PROCESS = frozenset({"subprocess.Popen", "os.system"})
 
 
 @functools.cache
 def install() -> None:
     """An audit hook cannot be removed, so there is one for the process, and it acts only inside a case."""
     sys.addaudithook(_audit)
+
+
+def _notice_forgotten_awaits(applied: contextlib.ExitStack) -> None:
+    """Python calls this hook as it drops such a coroutine. Its warning can be filtered out, and names no code."""
+    warn = vars(warnings)["_warn_unawaited_coroutine"]
+
+    def notice(coroutine: Any) -> None:
+        is_from_ctx = coroutine.__qualname__.startswith("Context.")
+        place = origin()
+        if not (place and (is_from_ctx or is_users_coroutine(coroutine))) or place.case.run.stopping:
+            warn(coroutine)
+            return
+        name = coroutine.__qualname__.replace("Context.", "ctx.").rpartition("<locals>.")[2]
+        place.case.stop(
+            Refused(f"`{name}(...)` was never awaited, so it did nothing. Put `await` before it.", stops_run=False)
+        )
+
+    applied.callback(setattr, warnings, "_warn_unawaited_coroutine", warn)
+    vars(warnings)["_warn_unawaited_coroutine"] = notice
+
+
+FORGOTTEN_AWAITS = Patches(_notice_forgotten_awaits)
 
 
 def asking_line() -> str:
@@ -39,6 +64,8 @@ def asking_line() -> str:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event in _STARTS_A_PROCESS and (place := origin()) and place.branch and place.case.run.plan.policy.replay:
+        place.case.run.result.unwatched.add(asking_line())
     if event not in _WATCHED:
         return
     place = origin()

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from harness.project import is_users_file
 from harness.services.service import Endpoint
 
 if TYPE_CHECKING:
@@ -75,8 +76,10 @@ def naming_branches(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
             options["context"] = contextvars.copy_context()
             options["context"].run(current.set, place._replace(branch=child))
         task = previous(loop, coroutine, **options) if previous else asyncio.Task(coroutine, loop=loop, **options)
-        if child:
+        if place and child:
             child.task = task
+            if is_users_coroutine(coroutine):
+                place.case.started.append(task)
         return task
 
     loop.set_task_factory(create_task)
@@ -84,6 +87,13 @@ def naming_branches(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         yield
     finally:
         loop.set_task_factory(previous)
+
+
+def is_users_coroutine(coroutine: Any) -> bool:
+    code = getattr(coroutine, "cr_code", None)
+    return code is not None and (
+        is_users_file(code.co_filename) or code.co_filename.startswith(("<string", "<ipython"))
+    )
 
 
 def _is_cleanup(coroutine: Any) -> bool:

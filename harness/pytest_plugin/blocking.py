@@ -16,6 +16,7 @@ _SELF_EXPLAINING = (CaseStopped, FunctionFailed, HarnessError, Rejected)
 
 
 def _either_way(method: Callable[..., Coroutine[Any, Any, Any]]) -> Any:
+    @functools.wraps(method)
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         try:
             return await method(*args, **kwargs)
@@ -42,6 +43,9 @@ async def _regenerate(ctx: Context, attempt: Callable[[Rejected | None], Any], *
         return await (result if can_await() else where_it_can_await(functools.partial(_result_of, result)))
 
     return await Context.regenerate(ctx, one_attempt, attempts=attempts)
+
+
+_regenerate.__qualname__ = Context.regenerate.__qualname__
 
 
 async def _result_of(awaitable: Any) -> Any:

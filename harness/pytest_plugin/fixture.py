@@ -77,9 +77,12 @@ class TestRun:
             with standing_at(self.case.place()), naming_branches(loop) if loop else contextlib.nullcontext():
                 self.case.trunk.task = asyncio.current_task() if loop else None
                 try:
-                    return await test(*args, **kwargs)
-                finally:
-                    await self.case.settle()
+                    returned = await test(*args, **kwargs)
+                except BaseException:
+                    await self.case.settle(has_raised=True)
+                    raise
+                await self.case.settle()
+                return returned
 
         return in_case
 

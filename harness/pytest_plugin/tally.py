@@ -59,7 +59,7 @@ class Tally:
 
             yield "Tests that use ctx"
             yield f"  {case_counts(self.counts, self.counts['tests'])}"
-            yield f"  calls: {self.counts['live']} live, {self.counts['recording']} from a recording"
+            yield f"  calls through ctx: {self.counts['live']} live, {self.counts['recording']} from a recording"
             yield from (f"  answered by {who}" for who in sorted(self.answered_by))
         if unused := sorted(self.unused - self.used):
             from harness.encoding import counted

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from harness.context import Context
 from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, text_hash
 from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, Refused, Rejected
 from harness.events import COMPLETE, SHARED, CallFailed, CaseEvent, Facts, Source, Status, VerdictRecorded, worst
@@ -19,6 +20,7 @@ from harness.run.matching import RecordedCase, explain_miss
 from harness.run.route import Route
 from harness.services.retry import Attempts
 from harness.services.service import Call, Declared, Request, Response, ServerIds, Service
+from harness.services.silence import is_silence
 
 if TYPE_CHECKING:
     from harness.run.run import Run
@@ -30,6 +32,12 @@ Outcome = tuple[Status, str]
 PATIENCE = 5.0
 """Seconds that a case waits for what shows no sign of life: a task that it left behind, or in a replay its own
 timeout."""
+_TURNS_TO_REACT = 10
+_NOT_PASSED = ("failed", "unreached", "blocked")
+_WITHOUT_THE_SECRET = (
+    "The case failed when it was recorded, and passes on an answer in which a secret is masked. "
+    "Set the secret's variable, or record the case again."
+)
 _WORTH_ANOTHER_TRY = (401, 403, 404, 405)
 """Like a crash of the service, a wrong key or address is not reused."""
 
@@ -48,6 +56,10 @@ class Case:
         """Cells that were announced and have no verdict yet."""
         self.tasks: dict[asyncio.Task[Any], None] = {}
         """The case's other tasks that made calls."""
+        self.started: list[asyncio.Task[Any]] = []
+        """The tasks that it started in the user's own code."""
+        self.gave_up_on: str | None = None
+        """A service that the case stopped waiting for."""
         self.has_clients = False
         """Its threads may make calls."""
         self.closed = False
@@ -59,6 +71,8 @@ class Case:
         }
         self.recorded = self._recordings.get(run.plan.cassette) if run.plan.cassette is not None else None
         self._server_ids = ServerIds()
+        self._lacks_a_secret = False
+        self._fresh_answers = 0
         self._slots: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
         self._in_flight: set[Attempts] = set()
         # A case's threads make calls too.
@@ -158,6 +172,7 @@ class Case:
         try:
             call = self._recorded_call(route, step, request, occurrence)
             if call is None and route.on_miss == "diverge":
+                self._check_may_send(route)
                 await self._miss(route.service, request, where)
             if call is None:
                 attempts = self.run.routes.attempts(route.service, request, **where)
@@ -182,7 +197,17 @@ class Case:
         if source == "recording":
             return self._restored(call.response)
         self.run.journal.flush()
+        if self._in_flight and (loop := own_loop()):
+            self._fresh_answers += 1
+            self._let_answer_age(loop, _TURNS_TO_REACT)
         return response
+
+    def _let_answer_age(self, loop: asyncio.AbstractEventLoop, turns: int) -> None:
+        """A race or a task group cancels its other calls in reply to an answer. That says nothing of their service."""
+        if turns:
+            loop.call_soon(self._let_answer_age, loop, turns - 1)
+        else:
+            self._fresh_answers -= 1
 
     def _identify(self, draft: Draft, step: str, branch: str) -> tuple[int, Request]:
         """Which of the step's identical requests this is, and the request as it is stored."""
@@ -210,34 +235,46 @@ class Case:
             drawn = text_hash(str(self.run.plan.recipe.seed), self.id, str(self.repeat), step, str(occurrence))
             # Below 2**31, which every server accepts.
             request = draft(int(drawn[:8], 16) >> 1)
-        request.target, request.body = self.run.secrets.mask(request.target), self.run.secrets.mask(request.body)
+        secrets = self.run.secrets
+        secrets.add_shapes(request.body, from_the_code=True)
+        request.target, request.body = secrets.mask(request.target), secrets.mask(request.body)
         return request
 
     def _recorded_call(self, route: Route, step: str, request: Request, occurrence: int) -> Call | None:
         recordings = route.recordings + route.for_shared_work if self.id.startswith(SHARED) else route.recordings
         for recording in recordings:
             held = self._recordings.get(recording)
-            call = held.take(step, request, occurrence) if held else None
-            if call and (route.on_miss == "diverge" or self._is_worth_keeping(call, request, held is self.recorded)):
+            if held is None or (call := held.take(step, request, occurrence)) is None:
+                continue
+            if route.on_miss == "diverge" and _is_stale(call, request):
+                raise Diverged(
+                    f"{_at(step)}The source of the function {request.service!r} has changed since it was recorded."
+                )
+            if route.on_miss == "diverge" or self._is_worth_keeping(call, request, held):
                 return call
         return None
 
-    @staticmethod
-    def _is_worth_keeping(call: Call, request: Request, is_reused: bool) -> bool:
-        if is_reused and not request.reusable:
+    def _is_worth_keeping(self, call: Call, request: Request, held: RecordedCase) -> bool:
+        """Whether a run that may call live should take a recorded answer."""
+        is_reused = held is self.recorded
+        if _is_stale(call, request) or (is_reused and not request.reusable):
             return False
+        if held.gives_a_credential(call) and (is_reused or held.status not in COMPLETE):
+            return False  # The live calls that follow need the real one.
         return call.response.status < 500 and call.response.status not in _WORTH_ANOTHER_TRY
 
     def _fall_back(self, route: Route, step: str, request: Request, occurrence: int) -> Call | None:
         held = self._recordings.get(route.fallback) if route.fallback is not None else None
         call = held.take(step, request, occurrence) if held else None
-        if call:
-            self.run.result.mode = "fallback"
+        if call is None or _is_stale(call, request):
+            return None
+        self.run.result.mode = "fallback"
         return call
 
     def _restored(self, stored: Response) -> Response:
         restore = self.run.secrets.restore
         body = restore(stored.body)
+        self._lacks_a_secret = self._lacks_a_secret or "[redacted" in body
         headers = stored.headers and {name: restore(value) for name, value in stored.headers.items()}
         return stored if body is stored.body and not headers else Response(stored.status, body, headers)
 
@@ -268,6 +305,8 @@ class Case:
             raise
         except BaseException as error:
             if not isinstance(error, Exception):
+                if not self._fresh_answers:
+                    self.gave_up_on = service.name
                 self._log_cancellation(service, request, where, attempts.elapsed_ms())
             raise
         finally:
@@ -296,6 +335,8 @@ class Case:
             try:
                 await where_it_can_await(functools.partial(asyncio.sleep, waited_ms / 1000 + PATIENCE))
             except BaseException:
+                if recorded.status == "blocked":
+                    self.gave_up_on = service.name
                 self._log_cancellation(service, request, where, waited_ms)
                 raise
         self._diverge(step, lambda: explain_miss(step, request, recorded.unused.values() if recorded else ()))
@@ -336,7 +377,7 @@ class Case:
 
     # How it ends
 
-    async def settle(self) -> None:
+    async def settle(self, *, has_raised: bool = False) -> None:
         """Waits for the tasks and threads that are making its calls, so that none is paid for and lost.
 
         `gather` leaves siblings running when one raises. Letting them end makes a replay ask for the same calls.
@@ -344,26 +385,50 @@ class Case:
         if self.trunk.children and own_loop():
             # A task that was never awaited has not even begun, and its verdicts would be lost.
             await asyncio.sleep(0)
+        if has_raised:
+            self.tasks |= dict.fromkeys(self.started)
         events, idle_since = len(self.events), time.monotonic()
         while (tasks := self._running_tasks()) or self._in_flight:
             if self._in_flight or len(self.events) != events:
                 events, idle_since = len(self.events), time.monotonic()
             elif time.monotonic() - idle_since > PATIENCE:
-                self.stops.append(_left_running(tasks[0]))
+                if not has_raised:
+                    self.stops.append(_left_running(tasks[0]))
                 return
             pause = functools.partial(asyncio.sleep, 0.01)
             await (asyncio.wait(tasks, timeout=0.1) if tasks else where_it_can_await(pause))
+        for task in self.started:
+            if not (task.done() or task.cancelling()) and _can_reach(task, self):
+                self.stops.append(
+                    mistake(f"The task {_name_of(task)} was never awaited, so what it checks is unknown.")
+                )
+                task.cancel()
+
+    def check_returned(self, value: object) -> None:
+        """`return ctx.verdict(...)` is harmless. A truth value that no verdict accounts for was meant as one."""
+        if type(value).__name__ not in ("bool", "bool_"):
+            return
+        has_verdict = any(type(event) is VerdictRecorded for event in self.events)
+        if not has_verdict or not (value or self._has_failed_verdict()):
+            self.stops.append(mistake(f"The case returned {value}, which is no verdict. Use ctx.verdict or assert."))
 
     def close(self, raised: BaseException | None) -> tuple[Status, str | None]:
         """Returns the status and its reason, after showing the cells that were planned and never reached."""
         outcomes = [*map(_outcome, self.stops), *self._crashes(raised), *self._unasked_calls()]
         status, message = _gravest(outcomes)
+        if self.gave_up_on and status != "diverged" and not self.stops and (outcomes or self._has_failed_verdict()):
+            status, message = (
+                "blocked",
+                f"The case gave up waiting for {self.gave_up_on!r}, and did not pass without it.",
+            )
         for cell in self.planned.values():
             shown_as = "unreached" if status in COMPLETE else status
             self.log(cell.model_copy(update=self.where() | {"status": shown_as}))
         self.closed = True
         if status == "passed" and self._has_failed_verdict():
             status = "failed"
+        if status == "passed" and self._lacks_a_secret and self._failed_when_recorded():
+            status, message = "diverged", _WITHOUT_THE_SECRET
         return status, message and self.run.secrets.remove_from_message(message)
 
     def _running_tasks(self) -> list[asyncio.Task[Any]]:
@@ -397,16 +462,43 @@ class Case:
         return [("diverged", f"{_at(first.step)}Nothing asked for {asked}{more}.")]
 
     def _has_failed_verdict(self) -> bool:
-        return any(type(event) is VerdictRecorded and event.status in ("failed", "unreached") for event in self.events)
+        return any(type(event) is VerdictRecorded and event.status in _NOT_PASSED for event in self.events)
+
+    def _failed_when_recorded(self) -> bool:
+        return self.recorded is not None and self.recorded.status == "failed"
+
+
+def _is_stale(call: Call, request: Request) -> bool:
+    """Where either source is unknown, as in a replay without the function's file, no change shows."""
+    return (
+        request.kind == "call"
+        and None not in (call.request.origin, request.origin)
+        and call.request.origin != request.origin
+    )
 
 
 def _left_running(task: asyncio.Task[Any]) -> Refused:
-    name = getattr(task.get_coro(), "__qualname__", task.get_name())
-    return Refused(
-        f"The task {name} made calls for this case, and was still waiting {PATIENCE:g} s after the case had ended. "
-        "Await or cancel every task that a case starts, and give each case a worker of its own.",
-        stops_run=False,
+    return mistake(
+        f"The task {_name_of(task)} made calls for this case, and was still waiting {PATIENCE:g} s after the case had "
+        "ended. Await or cancel every task that a case starts, and give each case a worker of its own."
     )
+
+
+def mistake(message: str) -> Refused:
+    """An error of this case alone."""
+    return Refused(message, stops_run=False)
+
+
+def _name_of(task: asyncio.Task[Any]) -> str:
+    return str(getattr(task.get_coro(), "__qualname__", task.get_name()))
+
+
+def _can_reach(task: asyncio.Task[Any], case: Case) -> bool:
+    """Whether it holds the case's `ctx`. A task that does not, such as a library's heartbeat, may go on."""
+    frame = getattr(task.get_coro(), "cr_frame", None)
+    values = list(frame.f_locals.values()) if frame else []
+    held = [*values, *(inner for value in values for inner in getattr(value, "__dict__", {}).values())]
+    return any(isinstance(value, Context) and value.case_id == case.id for value in held)
 
 
 def _gravest(outcomes: list[Outcome]) -> tuple[Status, str | None]:
@@ -421,6 +513,8 @@ def _outcome(error: BaseException) -> Outcome:
         return error.status, str(error)
     if isinstance(error, Rejected):
         return "failed", error.reason
+    if is_silence(error):
+        return "blocked", f"A service did not answer. {describe_exception(error)}"
     return "error", describe_exception(error)
 
 

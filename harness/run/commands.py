@@ -50,5 +50,6 @@ def _suite_and_files(plan: Plan) -> list[str]:
 def _command(*words: str) -> str:
     secrets = Secrets()
     for word in words:
+        secrets.add_fields(dict([word.partition("=")[::2]]))
         secrets.add_url(word if "://" not in word.partition("=")[2] else word.partition("=")[2])
     return shlex.join(["harness", *map(secrets.remove, words)])

@@ -162,8 +162,8 @@ async def _run_cases(run: Run, function: CaseFunction, selection: Selection) -> 
         os.chdir(folder)
 
 
-async def _run_function(function: CaseFunction, case: CaseData, ctx: Context) -> None:
-    await function(ctx, own_copy(case))
+async def _run_function(function: CaseFunction, case: CaseData, ctx: Context) -> object:
+    return await function(ctx, own_copy(case))
 
 
 @contextlib.contextmanager

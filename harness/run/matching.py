@@ -10,14 +10,18 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from harness.encoding import as_text
-from harness.services.secrets import MASK, Secrets
+from harness.services.secrets import CREDENTIAL_FIELD, MASK, Secrets
 from harness.services.service import Call, Request
+from harness.services.web import cookies_set
 from harness.storage.cassette import DAMAGE, Cassette
 from harness.storage.format import CaseKey
 
-_Key = tuple[str, tuple[str, str, str, str], int]
+_Identity = tuple[str, str, str, str]
+_Key = tuple[str, _Identity, int]
 """A step, a request's identity and its occurrence."""
-_QUOTED_MASK = re.compile(r"%5Bredacted(%3A\w+)*%5D")
+_QUOTED_MASK = re.compile(r"%5Bredacted(%3A(%23)?\w+)*%5D")
+_CREDENTIAL_VALUE = re.compile(rf'("(?:{CREDENTIAL_FIELD.pattern})": ?)"[^"\\]*"', re.IGNORECASE)
+_BALANCERS_COOKIES = ("__cf", "_cf", "AWSALB", "ARRAffinity")
 
 
 class RecordedCase:
@@ -30,11 +34,13 @@ class RecordedCase:
         self._calls = calls
         self._secrets = secrets
         self._failures = [finding for finding in case["findings"] if finding["type"] == "CallFailed"]
-        self._occurrences_by_branch: dict[tuple[str, str], deque[int]] = {}
+        self._occurrences_by_branch: dict[tuple[str, str], deque[Call]] = {}
+        self._has_twins = len(calls) > 1 and any(call.occurrence for call in calls)
+        self._stands_for: dict[str | None, str | None] = {}
         contested = {call.step for call in calls if call.branch}
         for call in calls if contested else ():
             if call.step in contested:
-                self._occurrences_by_branch.setdefault((call.step, call.branch or ""), deque()).append(call.occurrence)
+                self._occurrences_by_branch.setdefault((call.step, call.branch or ""), deque()).append(call)
 
     @classmethod
     def read(cls, recording: Cassette, key: CaseKey, secrets: Secrets) -> "RecordedCase | None":
@@ -50,12 +56,53 @@ class RecordedCase:
         return self.unused.pop(key) if key else None
 
     def occurrence_of(self, step: str, branch: str, request_at: Callable[[int], Request]) -> int | None:
-        """Which of several identical requests this task made when recorded, so that they never swap answers."""
+        """Which of several identical requests this one was when recorded, so that they never swap answers."""
+        if self._has_twins and (by_origin := self._twins.get((step, request_at(0).identity()))):
+            return self._occurrence_at_origin(by_origin, request_at(0).origin, branch)
         pending = self._occurrences_by_branch.get((step, branch))
         # A task's calls are recorded in the order in which it makes them.
-        if pending and self._find((step, request_at(pending[0]).identity(), pending[0])):
-            return pending.popleft()
+        while pending and self._is_told_by_origin(pending[0]):
+            pending.popleft()
+        if pending and self._find((step, request_at(pending[0].occurrence).identity(), pending[0].occurrence)):
+            return pending.popleft().occurrence
         return None
+
+    def gives_a_credential(self, call: Call) -> bool:
+        """Whether it is a login. Its token or cookie is stored masked, and so would not let a live call in."""
+        return call.request.kind != "chat" and (MASK in call.response.body or id(call) in self._first_with_a_cookie)
+
+    @functools.cached_property
+    def _first_with_a_cookie(self) -> set[int]:
+        first: dict[str, int] = {}
+        for call in self._calls:
+            for cookie in cookies_set(call.response.headers or {}):
+                if not cookie.startswith(_BALANCERS_COOKIES):
+                    first.setdefault(cookie.partition("=")[0], id(call))
+        return set(first.values())
+
+    @functools.cached_property
+    def _twins(self) -> dict[tuple[str, _Identity], dict[str | None, list[Call]]]:
+        """Identical requests that went to several hosts, or to several functions of one name."""
+        twins: dict[tuple[str, _Identity], dict[str | None, list[Call]]] = {}
+        for call in self._calls:
+            twins.setdefault((call.step, call.request.identity()), {}).setdefault(call.request.origin, []).append(call)
+        return {asked: by_origin for asked, by_origin in twins.items() if len(by_origin) > 1}
+
+    def _is_told_by_origin(self, call: Call) -> bool:
+        return self._has_twins and (call.step, call.request.identity()) in self._twins
+
+    def _occurrence_at_origin(self, by_origin: dict[str | None, list[Call]], origin: str | None, branch: str) -> int:
+        """A host that has moved stands for the first recorded one that no other has claimed."""
+        if origin not in self._stands_for:
+            unclaimed = [recorded for recorded in by_origin if recorded not in self._stands_for.values()]
+            self._stands_for[origin] = origin if origin in by_origin or not unclaimed else unclaimed[0]
+        claimants = [each for each, recorded in self._stands_for.items() if recorded == self._stands_for[origin]]
+        pending = by_origin.get(self._stands_for[origin]) if claimants[0] == origin else None
+        if not pending:
+            return len(self._calls)  # No recorded call has it.
+        call = next((call for call in pending if (call.branch or "") == branch), pending[0])
+        pending[:] = [other for other in pending if other is not call]
+        return call.occurrence
 
     @functools.cached_property
     def targets(self) -> set[tuple[str, str]]:
@@ -78,7 +125,7 @@ class RecordedCase:
         if restore:
             texts = [self._secrets.restore(text) for text in texts]
         target, body = (_QUOTED_MASK.sub(MASK, self._secrets.remove(text)) for text in texts)
-        return step, (kind, service, target, body), occurrence
+        return step, (kind, service, target, _CREDENTIAL_VALUE.sub(rf'\1"{MASK}"', body)), occurrence
 
     def stop(self, step: str) -> dict[str, Any] | None:
         """The outage or refusal that ended the case when it was recorded, preferring one at this step."""
@@ -128,7 +175,9 @@ def differences(before: str, after: str) -> list[Difference]:
 
 def explain_miss(step: str, request: Request, unused: Iterable[Call]) -> str:
     calls = list(unused)
-    if moved := next((call for call in calls if call.request == request), None):
+    if moved := next((call for call in calls if call.request.identity() == request.identity()), None):
+        if moved.step == step and moved.request.origin not in (None, request.origin):
+            return f"The same request was recorded for another {'function' if request.kind == 'call' else 'host'}."
         return f"The same request was recorded at step {moved.step or '(none)'}, occurrence {moved.occurrence + 1}."
     alike = [call for call in calls if (call.request.kind, call.request.service) == (request.kind, request.service)]
     alike = [call for call in alike if call.step == step] or alike

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 
+from harness.encoding import as_text
 from harness.errors import HarnessError
 from harness.events import COMPLETE, SHARED, Facts, Mode, Policy, Recipe
 from harness.project import BUNDLED, DEFAULT_STORE
+from harness.services.secrets import MASK
 from harness.services.settings import LiveSettings, load_settings
 from harness.storage.cassette import Cassette
 from harness.storage.exporting import export_paid_calls
@@ -70,6 +72,8 @@ class Plan:
     """The ids in the log, if known already, which spares each of many runs from asking it."""
     folders: list[Path] = field(default_factory=list)
     """Where prompts/ and schemas/ are looked for."""
+    project: Path | None = field(default_factory=Path.cwd)
+    """A folder of the project whose pyproject.toml may name the models."""
     resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def __enter__(self) -> Self:
@@ -135,6 +139,8 @@ def plan_resume(run: str | None, load: Callable[[str], Suite], **options: Unpack
             export_paid_calls(log, chain, paid)
         suite = load(info.recipe.suite_path)
         settings = suite.read_settings(info.recipe.settings | dict(options.get("settings") or {}))
+        if masked := next((name for name, value in settings.items() if MASK in as_text(value)), None):
+            raise HarnessError(f"The setting {masked} holds a secret, so the log lacks it. Give it again with --set.")
         options["cassette"] = options.get("cassette") or info.cassette
         options["name"] = options.get("name") or info.label
         policy = info.policy.model_copy(update={"fallback": False})
@@ -234,12 +240,16 @@ def _check_same_recipe(recipe: Recipe, cassette: Cassette) -> None:
     before |= {f"--set {name}=": value for name, value in recorded.settings.items()}
     now = {"--seed ": recipe.seed, "--repeat ": recipe.repeat}
     now |= {f"--set {name}=": value for name, value in recipe.settings.items()}
-    if changed := [option for option in before if now.get(option, before[option]) != before[option]]:
+    if changed := [option for option in before if _differs(now.get(option, before[option]), before[option])]:
         was = " ".join(option + json.dumps(before[option], ensure_ascii=False) for option in changed)
         raise HarnessError(
             f"--only keeps the other cases of {cassette.path}, which were recorded with {was}. "
             "Use the same, or name another cassette with --cassette."
         )
+
+
+def _differs(setting: object, recorded: object) -> bool:
+    return setting != recorded and MASK not in as_text(recorded)
 
 
 def _check_live_names(cassette: Cassette, live: Sequence[str]) -> None:

@@ -98,6 +98,8 @@ class RunResult:
     problems: dict[Status, dict[str, Problem]] = field(default_factory=dict)
     """The first few reasons for each status."""
     notes: list[str] = field(default_factory=list)
+    unwatched: set[str] = field(default_factory=set)
+    """The lines at which a replay started a process, whose connections no guard can see."""
 
     @property
     def exit_code(self) -> int:

@@ -5,11 +5,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from harness.errors import Blocked, CaseStopped, Refused
+from harness.errors import Blocked, CaseStopped, Diverged, Refused
 from harness.events import AttemptFailed, CallFinished, Facts, ServiceIdentified
 from harness.integrations.loop import hand_over
 from harness.run.plan import Plan
-from harness.services.fingerprint import PARTIAL
 from harness.services.retry import AttemptError, Attempts
 from harness.services.service import SCRIPTED, Request, Service
 from harness.storage.cassette import Cassette
@@ -45,7 +44,10 @@ class Routes:
         plan = self._plan
         if plan.replays(service.name):
             assert plan.cassette is not None
-            return self._add(Route(service, self.recorded.get(service.name), (plan.cassette,), "diverge"))
+            recorded = self.recorded.get(service.name)
+            if change := service.change_since(recorded or {}):
+                return self._add(Route(service, None, (), "diverge", unavailable=Diverged(change)))
+            return self._add(Route(service, recorded, (plan.cassette,), "diverge"))
         if service.runs_user_code:
             return await self._identify(service)
         return await hand_over(functools.partial(self._identify_once, service))
@@ -109,8 +111,9 @@ class Routes:
             facts, unavailable = service.presume(known) if known and can_do_without else None, stop
         version = (facts or {}).get("version", "")
         earlier = _if(plan.earlier, lambda recorded: _may_be_same(version, recorded.get(service.name, {})))
-        unchanged = _if(plan.cassette, lambda recorded: _is_same(version, recorded.get(service.name, {})))
-        reused = unchanged if policy.reuse and service.declared.reuse else ()
+        reusable = plan.cassette if service.is_reusable() else None
+        unchanged = _if(reusable, lambda recorded: _is_same(version, recorded.get(service.name, {})))
+        reused = unchanged if policy.reuse else ()
         return self._add(
             Route(
                 service,
@@ -151,9 +154,12 @@ def _if(recording: Cassette | None, serves: Callable[[dict[str, Facts]], bool]) 
 
 def _is_same(version: object, recorded: Facts) -> bool:
     """An answer is reused only where the version proves that nothing has changed."""
-    return version is not None and not str(version).startswith(PARTIAL) and version == recorded.get("version", "")
+    return version is not None and version == recorded.get("version", "")
 
 
 def _may_be_same(version: object, recorded: Facts) -> bool:
     """A resumed run keeps an answer unless a change shows."""
-    return not version or not recorded.get("version") or version == recorded["version"]
+    before = recorded.get("version")
+    # Several functions may share a name, so each call says which source answered it.
+    by_source = all(str(each).startswith("source:") for each in (version, before))
+    return not version or not before or by_source or version == before

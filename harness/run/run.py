@@ -43,6 +43,7 @@ from harness.services.tool import ToolService
 from harness.storage.fold import fold
 from harness.storage.format import CaseKey, Header, case_lines
 from harness.storage.journal import Journal, new_run_id, now
+from harness.storage.scrubbing import scrub_run, scrubbed
 from harness.storage.writer import CassetteWriter
 
 _SYNC_SECONDS = 0.5
@@ -58,7 +59,7 @@ class Run:
         self.result = RunResult(new_run_id(), plan.mode, plan.recipe, plan.store, plan.cassette_path, total)
         self.library = Library(plan.folders)
         self.secrets = _secrets(plan)
-        self.registry = Registry(plan.live, self.secrets)
+        self.registry = Registry(plan.live, self.secrets, plan.project)
         self.tools = {tool.name: tool for tool in plan.suite.tools}
         self.shared = SharedWork(self.run_case)
         self.open_cases: set[Case] = set()
@@ -76,6 +77,9 @@ class Run:
         self._digests: list[str] = []
         self._recorded_digests: list[str] = []
         self._writer: CassetteWriter | None = None
+        self._known_at_start = 0
+        self._scrubbed: dict[str, str] = {}
+        """The new digests of cases that held a secret which the run learnt later, by their old ones."""
 
     def __enter__(self) -> Self:
         try:
@@ -120,7 +124,10 @@ class Run:
         raised = None
         outside = current.set(case.root)
         try:
-            await body(Context(case))
+            returned = await body(Context(case))
+            case.check_returned(returned)
+            # A coroutine that was returned must be dropped while its case is the current one.
+            del returned
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -130,7 +137,7 @@ class Run:
             # Not read from `raised`: a case may have swallowed its cancellation, or raised one of its own.
             if self.stopping:
                 raise asyncio.CancelledError
-            await case.settle()
+            await case.settle(has_raised=raised is not None)
         except asyncio.CancelledError:
             for sibling in case.tasks:
                 sibling.cancel()
@@ -164,7 +171,9 @@ class Run:
         self.journal.flush()
         self.journal.check()
         result.status = worst(self._statuses)
-        result.digest = run_digest(self._digests)
+        if self._writer and len(self.secrets) > self._known_at_start:
+            self._scrubbed = self._writer.rewrite(lambda case: scrubbed(case, self.secrets))
+        result.digest = run_digest(self._scrubbed.get(digest, digest) for digest in self._digests)
         if self.plan.policy.replay:
             result.recorded_digest = run_digest(self._recorded_digests)
         if self._writer:
@@ -181,6 +190,7 @@ class Run:
         self.routes = Routes(plan, self.journal)
         try:
             self._declare_endpoints()
+            self._known_at_start = len(self.secrets)
             self._info = self.journal.append(RunStarted(data=self._describe())).data
             self.journal.flush()
             self.journal.check()
@@ -191,6 +201,7 @@ class Run:
         resources.callback(self._close_log)
         if plan.mode != "replay":
             self.journal.way_out = f"run `harness resume {self.result.run_id}`, which keeps what was written"
+        guard.FORGOTTEN_AWAITS.hold(self)
         if plan.policy.replay:
             guard.install()
             THREADS.hold(self)
@@ -273,6 +284,8 @@ class Run:
         self.routes.note_the_rest()
         result.answered_by = who_answered(self.routes.facts)
         journal.append(RunFinished(status=result.status, outcome_hash=result.digest, kind=result.mode))
+        journal.flush()
+        self._scrub_log()
         journal.close()
         try:
             journal.check()
@@ -286,13 +299,25 @@ class Run:
             result.logged = False
             result.notes.append(f"This run waits in the journal, and the next command will log it. {error}")
 
+    def _scrub_log(self) -> None:
+        plan = self.plan
+        if plan.mode == "replay" or len(self.secrets) == self._known_at_start:
+            return
+        try:
+            scrub_run(plan.store, self.result.run_id, self.secrets, self._scrubbed, [*filter(None, [plan.resumes])])
+        except (LogError, OSError) as error:
+            self.result.notes.append(f"The log may hold a credential that this run was issued. Delete it. {error}")
+
 
 def _secrets(plan: Plan) -> Secrets:
     secrets = Secrets()
+    secrets.add_fields(plan.recipe.settings)
     endpoints = [plan.live, *plan.live.endpoints.values(), *(endpoint.declared for endpoint in plan.suite.endpoints)]
     for value in [*plan.recipe.settings.values(), *(endpoint.base_url for endpoint in endpoints)]:
         if isinstance(value, str) and "://" in value:
             secrets.add_url(value)
+        if isinstance(value, str):
+            secrets.add_shapes(value)
     return secrets
 
 

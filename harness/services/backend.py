@@ -15,7 +15,7 @@ from urllib.parse import quote
 from harness.encoding import as_text, dumps, loads
 from harness.errors import FunctionFailed, InputError, Refused
 from harness.project import load_object
-from harness.services.fingerprint import fingerprint
+from harness.services.fingerprint import fingerprint_in_file
 from harness.services.function import Function
 from harness.services.service import Endpoint
 from harness.services.settings import variable
@@ -62,14 +62,14 @@ class Backend:
         spec: str,
         *,
         beside: Path | None = None,
-        reuse: bool = False,
+        version: str | None = None,
         decimals: bool = False,
         answered_by: str | None = None,
         declared_at: str | None = None,
     ) -> None:
         """
         beside: where a file is looked for and a command runs. By default, the working folder.
-        reuse: lets `record --reuse` serve recorded answers. Off, since the data behind a backend can change unseen.
+        version: changes whenever the answers may. With one, `record --reuse` serves its recorded answers.
         decimals: reads fractions in an HTTP or command answer as Decimal. A function's Decimal comes back as text.
         answered_by: for a function, words for every summary of the run, such as "scripted stand-in".
         declared_at: where the user wrote `spec`, such as "domain.yaml, line 7", for messages.
@@ -82,21 +82,17 @@ class Backend:
         if spec.startswith("cmd:"):
             fixed, self._words = _split_command(spec, self._prefix)
             self._tool = Tool(
-                name, _Program(name, tuple(fixed), self._beside, self._prefix), cwd=self._beside.absolute(), reuse=reuse
+                name,
+                _Program(name, tuple(fixed), self._beside, self._prefix),
+                cwd=self._beside.absolute(),
+                version=version,
             )
             self._ask = self._run
         elif url := _URL.fullmatch(spec):
-            self._endpoint, self._path = Endpoint(name, base_url=url[1], reuse=reuse), url[2] or ""
+            self._endpoint, self._path = Endpoint(name, base_url=url[1], version=version), url[2] or ""
             self._ask = self._request
         elif _FUNCTION.fullmatch(spec):
-            code = _Code(name, spec, self._beside, self._prefix)
-            self._function = Function(
-                name,
-                build=functools.partial(_Code.built, code),
-                version=functools.partial(_Code.version, code),
-                answered_by=answered_by,
-                reuse=reuse,
-            )
+            self._function = _NamedFunction(_Code(name, spec, self._beside, self._prefix), version, answered_by)
             self._ask = self._call
         else:
             forms = "FILE.py:FUNCTION, module:FUNCTION, an http(s) URL or cmd:COMMAND"
@@ -200,8 +196,25 @@ class _Code:
     def built(self) -> Callable[..., Any]:
         return _naming_refusals(self.function)
 
-    def version(self) -> str | None:
-        return fingerprint(self.function)
+
+class _NamedFunction(Function):
+    def __init__(self, code: _Code, version: str | None, answered_by: str | None) -> None:
+        super().__init__(
+            code.name, build=functools.partial(_Code.built, code), version=version, answered_by=answered_by
+        )
+        self._code = code
+
+    def source(self) -> str | None:
+        return self._source
+
+    @functools.cached_property
+    def _source(self) -> str | None:
+        """Read from its file, since a replay loads nothing."""
+        home, _, name = self._code.spec.rpartition(":")
+        if home.endswith(".py"):
+            return fingerprint_in_file(self._code.beside / home, name)
+        module = Path(*home.split("."))
+        return fingerprint_in_file(module / "__init__.py" if module.is_dir() else module.with_suffix(".py"), name)
 
 
 def _split_command(spec: str, prefix: str) -> tuple[list[str], list[str]]:

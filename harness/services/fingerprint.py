@@ -1,196 +1,119 @@
-"""A version for a Python function, so that `--reuse` and `resume` notice when its code or tables change."""
+"""A hash of a function's source, so that an edit never gets an answer that was recorded before it.
 
-import copyreg
-import dis
+It is of the syntax tree, so comments, docstrings, formatting and the Python version do not count.
+"""
+
+import ast
 import functools
-import importlib.util
 import inspect
-import json
-import logging
-import sys
-import sysconfig
+import linecache
 from collections.abc import Iterator
-from datetime import date, time, timedelta
-from decimal import Decimal
 from pathlib import Path
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import CodeType
 from typing import Any
 
-from harness.encoding import dumps, storable, text_hash
-from harness.services.tool import described_path
+from harness.encoding import text_hash
+from harness.project import is_users_file
 
-PARTIAL = "partial:"
-"""Begins a version that leaves something out. It shows a change, but cannot prove that there was none."""
-
-_INSTALLED = tuple(
-    {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {str(Path(__file__).parents[1])}
-)
-_VALUES = (Decimal, date, time, timedelta, bytes)
-_BOOKKEEPING = ("_abc_impl", "__dict__", "__weakref__")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_UNSAID = ("kind", "ctx", "type_comment")
 
 
-def fingerprint(function: object) -> str | None:
-    """Hashes the source of the function, and the project's code and values that it names."""
-    if getattr(function, "__name__", "") == "<lambda>":
-        # A function's lambdas share one name, so no version would fit them all.
-        return None
-    walk = _Walk()
-    if isinstance(function, FunctionType) and not function.__closure__:
-        parts = walk.describe(function)
-    else:
-        # Every closure or instance of one code goes by one name, so the state of the first says nothing of the rest.
-        walk.is_whole = False
-        parts = walk.code_behind(function)
+def fingerprint(function: Any) -> str | None:
+    """None for code that is not the project's, or whose source is gone."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    function = inspect.unwrap(function)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return _of_code(code, id(code)) if isinstance(code, CodeType) else None
+
+
+def fingerprint_in_file(path: Path, name: str) -> str | None:
+    """Of what a file defines under this name, without running the file."""
     try:
-        digest = text_hash(*parts)[:16]
-    except RecursionError:
+        module = ast.parse(path.read_bytes())
+    except FileNotFoundError:
         return None
-    return ("sha256:" if walk.is_whole else PARTIAL) + digest
+    except (OSError, SyntaxError, ValueError):
+        return "source:unreadable"
+    binding = [node for node in module.body if name in _bound_by(node)]
+    return _with_what_it_names(module, binding) if is_users_file(str(path.absolute())) else None
 
 
-class _Walk:
-    def __init__(self) -> None:
-        self.is_whole = True
-        # Holds each thing, since a freed one's id would be given to another.
-        self._seen: dict[int, object] = {}
-
-    def code_behind(self, function: Any) -> Iterator[str]:
-        if isinstance(function, MethodType):
-            owner = function.__self__
-            return self.describe(owner if isinstance(owner, type) else type(owner))
-        function = inspect.unwrap(function)
-        return self._code(function) if isinstance(function, FunctionType) else self.describe(type(function))
-
-    def describe(self, thing: Any) -> Iterator[str]:
-        if id(thing) in self._seen:
-            return
-        if not isinstance(thing, FunctionType | ModuleType | type):
-            try:
-                yield storable(json.dumps(thing, ensure_ascii=False, separators=(",", ":"), default=_plain_value))
-                return
-            except (ValueError, TypeError, RecursionError):
-                pass
-        self._seen[id(thing)] = thing
-        if isinstance(thing, FunctionType | ModuleType | type):
-            yield from self._code(thing)
-        elif isinstance(thing, Path):
-            yield dumps(described_path(thing))
-        elif isinstance(thing, set | frozenset):
-            yield from sorted(text_hash(*self._alone(item)) for item in thing)
-            return
-        for part in self._parts(thing):
-            yield from self.describe(part)
-
-    def _alone(self, thing: object) -> Iterator[str]:
-        """Leaves no trace, so that the order of a set does not count."""
-        seen = dict(self._seen)
-        yield from self.describe(thing)
-        self._seen = seen
-
-    def _code(self, thing: FunctionType | ModuleType | type) -> Iterator[str]:
-        module = thing if isinstance(thing, ModuleType) else sys.modules.get(thing.__module__)
-        if _is_installed(module):
-            package = sys.modules.get(getattr(module, "__name__", "").partition(".")[0])
-            yield f"{thing.__name__} {getattr(package, '__version__', '')}"
-            return
-        try:
-            # A package with no __init__.py has only members.
-            yield "" if thing is module and not getattr(thing, "__file__", None) else inspect.getsource(thing)
-        except (OSError, TypeError):
-            self.is_whole = False
-        if isinstance(thing, FunctionType):
-            codes = list(_codes(thing.__code__))
-            self.is_whole &= not any(map(_imports_project_code, codes))
-            named = [thing.__globals__[name] for code in codes for name in code.co_names if name in thing.__globals__]
-            members = [*named, thing.__defaults__, thing.__kwdefaults__]
-        else:
-            members = [member for name, member in list(vars(thing).items()) if _is_written(name, member)]
-            members += [base for base in getattr(thing, "__bases__", ()) if base is not object]
-        for member in members:
-            yield from self.describe(member)
-
-    def _parts(self, thing: Any) -> list[Any]:
-        """What a value is made of."""
-        if isinstance(thing, FunctionType):
-            return [thing.__dict__.get("__wrapped__"), *_cells(thing)] if thing.__closure__ else []
-        if isinstance(thing, ModuleType | type | Path | logging.Logger) or type(thing).__module__ == "_thread":
-            return []
-        if isinstance(thing, property):
-            return [thing.fget, thing.fset]
-        if isinstance(thing, functools.cached_property):
-            return [thing.func]
-        if isinstance(thing, MethodType):
-            return [thing.__func__, thing.__self__]
-        if type(thing) in (dict, MappingProxyType):
-            return [part for pair in list(thing.items()) for part in pair]
-        if type(thing) in (list, tuple):
-            return [len(thing), *thing]
-        return self._pickled_parts(thing)
-
-    def _pickled_parts(self, thing: Any) -> list[Any]:
-        try:
-            if wrapped := inspect.getattr_static(thing, "__wrapped__", None):
-                return [getattr(thing, "__func__", wrapped)]
-            # As pickle would take it apart.
-            reduce = copyreg.dispatch_table.get(type(thing))
-            parts = reduce(thing) if reduce else thing.__reduce_ex__(4)
-        except Exception:
-            self.is_whole = False
-            return [type(thing)]
-        if isinstance(parts, str):
-            return [parts]
-        return [type(thing), *(list(part) if isinstance(part, Iterator) else part for part in parts)]
+@functools.lru_cache(maxsize=1024)
+def _of_code(code: CodeType, identity: int) -> str | None:
+    """By identity too, since code that names an edited helper is equal to the code from before the edit."""
+    if not is_users_file(code.co_filename) and not code.co_filename.startswith("<ipython"):
+        return None
+    linecache.checkcache(code.co_filename)
+    try:
+        module = ast.parse("".join(linecache.getlines(code.co_filename)).removeprefix("\ufeff"))
+    except (SyntaxError, ValueError):
+        return None
+    found = _definition(module, code)
+    if found is None:
+        return None
+    # A method stands for its class, whose other methods it may call.
+    owner = next((node for node in ast.walk(module) if isinstance(node, ast.ClassDef) and found in node.body), found)
+    return _with_what_it_names(module, [owner])
 
 
-def _plain_value(value: object) -> object:
-    is_words = isinstance(value, set | frozenset) and all(type(item) in (str, int) for item in value)
-    if not (is_words or isinstance(value, _VALUES)):
-        raise TypeError("it has code or state of its own")
-    return json.loads(dumps(value))
+def _definition(module: ast.Module, code: CodeType) -> ast.AST | None:
+    if code.co_name != "<lambda>":
+        named = (node for node in ast.walk(module) if isinstance(node, _DEFINITIONS) and node.name == code.co_name)
+        return next((node for node in named if _first_line(node) == code.co_firstlineno), None)
+    # Several may share a line. It is the innermost whose body holds all its instructions.
+    spans = [(line or 0, column or 0) for line, _, column, end in code.co_positions() if column or end]
+    lambdas = [node for node in ast.walk(module) if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno]
+    holding = [node for node in lambdas if any(_holds(node.body, start) for start in spans)]
+    exact = [node for node in holding if all(_holds(node, start) for start in spans)]
+    return next(reversed(exact or holding or lambdas), None)
 
 
-def _cells(function: FunctionType) -> Iterator[object]:
-    for cell in function.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:
-            yield None
+def _first_line(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> int:
+    return min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
 
 
-def _is_written(name: str, member: object) -> bool:
-    """Whether a member of a class or a module is its author's, and not Python's or a decorator's."""
-    if not name.startswith("__"):
-        return name not in _BOOKKEEPING
-    function = inspect.unwrap(member) if isinstance(member, FunctionType | staticmethod | classmethod) else None  # type: ignore[arg-type]
-    return isinstance(function, FunctionType) and function.__code__.co_filename != "<string>"
+def _holds(node: ast.expr, place: tuple[int, int]) -> bool:
+    return (node.lineno, node.col_offset) <= place < (node.end_lineno or 0, node.end_col_offset or 0)
 
 
-def _is_installed(module: ModuleType | None) -> bool:
-    """A notebook's code has no file either, but it has no spec."""
-    spec, file = getattr(module, "__spec__", None), getattr(module, "__file__", None)
-    return _is_installed_at(file, spec) if file or spec else False
+def _bound_by(node: ast.stmt) -> set[str]:
+    if isinstance(node, _DEFINITIONS):
+        return {node.name}
+    stored = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name) and type(inner.ctx) is ast.Store}
+    return stored | {inner.asname or inner.name for inner in ast.walk(node) if isinstance(inner, ast.alias)}
 
 
-def _is_installed_at(file: str | None, spec: Any) -> bool:
-    places = [file] if file else list(spec.submodule_search_locations or ())
-    return all(place.startswith(_INSTALLED) for place in places)
+def _with_what_it_names(module: ast.Module, nodes: list[Any]) -> str:
+    """The functions and classes of its own file that it names are as much its source as its body is."""
+    others = {node.name: node for node in module.body if isinstance(node, _DEFINITIONS) and node not in nodes}
+    for node in nodes:
+        names = sorted({inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)} & others.keys())
+        nodes += map(others.pop, names)
+    return f"source:{text_hash(*_spelt(nodes))[:12]}"
 
 
-def _imports_project_code(code: CodeType) -> bool:
-    """What a function imports as it runs may not be loaded yet, so it cannot be followed."""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "IMPORT_NAME":
-            try:
-                spec = importlib.util.find_spec(instruction.argval.partition(".")[0])
-            except (ImportError, ValueError):
-                return True
-            if spec is None or not _is_installed_at(spec.origin if spec.has_location else None, spec):
-                return True
-    return False
+def _spelt(node: object) -> Iterator[str]:
+    """Unlike `ast.dump`, it leaves out empty fields, which each Python version has others of."""
+    if isinstance(node, list):
+        yield "["
+        for item in node:
+            if not _says_nothing(item):
+                yield from _spelt(item)
+        yield "]"
+    elif isinstance(node, ast.AST):
+        yield type(node).__name__
+        for name, value in ast.iter_fields(node):
+            if name not in _UNSAID and value is not None and value != []:
+                yield name
+                # Python versions differ over empty pieces in an f-string.
+                is_text = isinstance(node, ast.JoinedStr)
+                yield from _spelt([part for part in value if getattr(part, "value", None) != ""] if is_text else value)
+    else:
+        yield ascii(node)
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
+def _says_nothing(node: object) -> bool:
+    """As a docstring does."""
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -17,6 +17,7 @@ from harness.project import relative
 from harness.services.fingerprint import fingerprint
 from harness.services.retry import Attempts
 from harness.services.service import Declared, Registry, Request, Response, Service
+from harness.services.silence import is_silence, is_wrong_key
 
 AnyFunction = Callable[..., Any]
 
@@ -40,7 +41,7 @@ class Function(Declared):
     ) -> None:
         """
         build: returns the function; it may be async, and raises HarnessError for bad input.
-        version: changes whenever the answers may. By default, a fingerprint of `function`'s code.
+        version: changes whenever the answers may. With one, `record --reuse` serves its recorded answers.
         answered_by: words for every summary of the run, such as "scripted stand-in".
         """
         if (function is None) == (build is None):
@@ -53,6 +54,10 @@ class Function(Declared):
         self.answered_by = answered_by
         # Each call runs the function that it was given, so plain ones may share a name.
         self.key = ("function", name, getattr(function, "__code__", None), function is None)
+
+    def source(self) -> str | None:
+        """A hash of its code, where that is the project's."""
+        return fingerprint(self.function or self.build)
 
     def differs_from(self, other: "Function") -> str | None:
         if not _is_same_code(self.build, other.build):
@@ -91,7 +96,8 @@ def call_request(function: Function, args: Sequence[Any], kwargs: Mapping[str, A
 
     arguments = {"args": args, "kwargs": dict(sorted(kwargs.items()))} if kwargs else {"args": args}
     body = storable(json.dumps(arguments, ensure_ascii=False, separators=(",", ":"), default=described))
-    return Request("call", function.name, "POST /", body, (function.function, args, kwargs), reusable=not paths)
+    outgoing = (function.function, args, kwargs)
+    return Request("call", function.name, "POST /", body, outgoing, reusable=not paths, origin=function.source())
 
 
 def call_result(response: Response) -> Any:
@@ -117,7 +123,7 @@ class FunctionService(Service):
             version = declared.version() if callable(declared.version) else declared.version
         except HarnessError as error:
             raise Refused(str(error)) from error
-        facts = {"version": version or (declared.function and fingerprint(declared.function))}
+        facts = {"version": version or declared.source()}
         return facts | {"answered_by": declared.answered_by} if declared.answered_by else facts
 
     def presume(self, recorded: Facts) -> Facts:
@@ -133,7 +139,9 @@ class FunctionService(Service):
         except Exception as error:
             raised = error.args[0] if isinstance(error, _Carried) else error
             message = self.registry.secrets.remove_from_message(str(raised))
-            if isinstance(raised, ConnectionError | TimeoutError):
+            if is_wrong_key(raised):
+                raise Refused(f"A service refused the key of the function {self.name!r}. {message}") from error
+            if is_silence(raised):
                 raise Blocked(
                     f"The function {self.name!r} got no answer. {type(raised).__name__}: {message}"
                 ) from error

@@ -20,7 +20,7 @@ from harness.services.protocols.base import CHOICE_KEY, MALFORMED, Answer, Json,
 from harness.services.protocols.openai_chat import DIALECTS
 from harness.services.retry import AttemptError, Attempts
 from harness.services.service import SCRIPTED, Declared, HttpRequest, Registry, Request, Response, Service
-from harness.services.settings import Address, stated_settings, variable
+from harness.services.settings import Address, project_model, stated_settings, variable
 
 TEMPERATURE = 0.7
 """What Qwen advises with thinking off."""
@@ -86,6 +86,10 @@ class _ModelServer(Service):
         probe = functools.partial(self._probe, asked) if asked.protocol.kind == "chat" else None
         return await line.call(functools.partial(self._attempt, asked.protocol, http), attempts, probe=probe)
 
+    def is_reusable(self) -> bool:
+        """A model's request says all that its answer depends on."""
+        return bool(self.declared.reuse)
+
     def _addressed(self, asked: ModelRequest) -> HttpRequest:
         raise NotImplementedError
 
@@ -128,8 +132,24 @@ class ModelEndpoint(_ModelServer):
         # Old and new vLLM list their models alike; only /version, where it is exposed, tells them apart.
         may_be_old = dialect == "vllm" and not self.address.dialect and self.address.runpod != "serverless"
         self._dialect = "vllm-old" if may_be_old and await line.call(self._is_old_vllm, attempts) else dialect
-        facts = {"model": model, "dialect": self._dialect, "answered_by": _who(model, self._dialect, owners)}
-        return facts if self.address.protocol is CHAT else facts | {"protocol": self.address.protocol.name}
+        facts: Facts = {"model": model, "dialect": self._dialect, "answered_by": _who(model, self._dialect, owners)}
+        if self.address.protocol is not CHAT:
+            facts["protocol"] = self.address.protocol.name
+        facts["follows_project"] = self._project_model() in (None, model)
+        return facts | await super().identify(attempts, recorded)
+
+    def change_since(self, recorded: Facts) -> str | None:
+        """A model that a flag or a variable chose over the project's is no concern of the project."""
+        named = self._project_model() if recorded.get("follows_project") else None
+        if named not in (None, recorded.get("model")):
+            return (
+                f"The endpoint {self.name!r} was recorded with the model {recorded['model']!r}, "
+                f"but the project now names {named!r}."
+            )
+        return super().change_since(recorded)
+
+    def _project_model(self) -> str | None:
+        return project_model(self.name, self.declared.declared, self.registry.project)
 
     def presume(self, recorded: Facts) -> Facts:
         """A model that the user names wins, so that another model's answers are never served in its place."""

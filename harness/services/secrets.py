@@ -1,30 +1,49 @@
-"""Knows the secrets in this process, and keeps them out of text and of child processes."""
+"""Finds the secrets that a run meets, and keeps them out of what is stored and out of child processes."""
 
 import base64
+import functools
 import html
+import importlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
+from harness.encoding import text_hash
+
 MASK = "[redacted]"
-_NAMED_MASK = re.compile(r"\[redacted:(\w+)(?::(\w+))?\]")
-"""Names the variable that a stored call's secret came from, and how it was encoded."""
+_NAMED_MASK = re.compile(r"\[redacted:(#?\w+)(?::(\w+))?\]")
+"""Says where a replay finds a secret again, and how it was encoded: in a variable, or by its hash in a request."""
 
 SECRET_NAME = re.compile(
-    r"(^|[-_])(api[-_]?key|(access|secret|private|subscription)[-_]?key|(access|auth)?token|secret|password|passwd"
-    r"|authorization|cookie|signature|credentials?)$",
+    r"(^|[-_])(api[-_]?key|(access|secret|private|subscription)[-_]?key|(access|auth)?token|secret|jwt|pass"
+    r"|authorization|cookie|signature|credentials?)$|passw(or)?d$|passphrase$|[-_]pwd$",
     re.IGNORECASE,
 )
 """Matches variables and headers that carry a credential."""
-
-SECRET_FIELD = re.compile(r"(x[-_])?api[-_]?key|(access|auth)[-_]?token|client[-_]?secret", re.IGNORECASE)
-"""Matches query parameters and JSON fields, where a bare `token` or `key` is often plain data."""
+CREDENTIAL_FIELD = re.compile(
+    r"(x[-_])?api[-_]?key|(access|auth|refresh|id)[-_]?token|client[-_]?(secret|assertion)|password", re.IGNORECASE
+)
+"""Matches fields and parameters that hold a credential, whatever their value looks like."""
+_LIKELY_FIELD = re.compile(
+    r"(token|secret|jwt|passw(or)?d|passphrase|(api|access|secret|private|app)[-_]?key|authorization|credentials?)$",
+    re.IGNORECASE,
+)
+_FIELD_WORDS = ("token", "secret", "jwt", "passw", "passphrase", "key", "authorization", "credential", "assertion")
+_LIKELY_PARAMETER = re.compile(r"key|sig|code|auth|app_?id", re.IGNORECASE)
+_CURSOR = re.compile(r"page|next|continuation|sync|cursor", re.IGNORECASE)
+_IN_A_COMMAND = re.compile(
+    r"(?i:bearer |(?:passw(?:or)?d|api[-_]?key)(?:[=\0]|: ?)|\0(?:-u|--user)\0[^\0:]*:)(?P<any>[^\s\0'\"&]+)"
+    r"|(?i:token|secret)(?:[=\0]|: ?)(?P<generated>[^\s\0'\"&]+)"
+)
 
 # Never straight after `":`, where a mask would break the JSON around a number.
-_BEFORE_CREDENTIAL = r"""(?i:(bearer |(?:key|token|password)[\\"' ]*[=:][\\"' ]*|//[^/@\s]*:))(?<!":)(?<!": )"""
+_BEFORE_CREDENTIAL = (
+    r"""(?i:(bearer |(?:key|token|secret|passw(?:or)?d)(?:[\\"' ]*[=:][\\"' ]*|",")|(?://|-u","|-user",")[^/@\s]*:))"""
+    r"""(?<!":)(?<!": )"""
+)
 _OUR_KEY = re.compile(r"(HARNESS(_\w+)?|RUNPOD|OPENAI|ANTHROPIC|GEMINI)_API_KEY")
 _FILLER = (
     "any|anything|api|blank|change|changeme|dummy|empty|example|fake|here|key|lm|local|me|needed|no|none|not|null"
@@ -39,6 +58,30 @@ _ENCODINGS: dict[str, Callable[[str], str]] = {
     "html": html.escape,
     "base64": lambda text: base64.b64encode(text.encode(errors="backslashreplace")).decode(),
     "json": lambda text: json.dumps(text)[1:-1],
+}
+
+_SHAPE_DETECTORS = (
+    "aws.AWSKeyDetector azure_storage_key.AzureStorageKeyDetector discord.DiscordBotTokenDetector "
+    "github_token.GitHubTokenDetector gitlab_token.GitLabTokenDetector jwt.JwtTokenDetector "
+    "mailchimp.MailchimpDetector openai.OpenAIDetector pypi_token.PypiTokenDetector sendgrid.SendGridDetector "
+    "slack.SlackDetector square_oauth.SquareOAuthDetector stripe.StripeDetector "
+    "telegram_token.TelegramBotTokenDetector"
+)
+"""Those of detect-secrets that go by a key's own shape. Its others go by nearby words, and would mask ordinary text."""
+_MORE_SHAPES = (
+    r"(?:sk-(?:ant|proj|or|svcacct)-|sk-(?=[A-Za-z0-9]{32})|[rs]k_test_|whsec_|github_pat_|gsk_|xai-)[\w-]{24,}"
+    r"|(?:hf|rpa|npm)_[A-Za-z0-9]{34,}|AIza[\w-]{35}|(?<=/api/webhooks/)\d{15,}/[\w-]{40,}"
+    r"|(?<=hooks\.slack\.com)/(?:services|workflows|triggers)/[\w/]{20,}"
+)
+"""What it lacks: the keys of model providers above all, and a webhook's path, which a call stores without its host."""
+_TOKEN_CHARACTERS = bytes(ord("a" if re.fullmatch(rb"[\w+/=.:@-]", bytes([byte])) else " ") for byte in range(256))
+_LONG_TOKEN = b"a" * 20
+_LONG_TOKENS = re.compile(rb"a{20,}")
+_LONGEST_KEY = 8192
+_IN_CONTEXT = {
+    "earer ": re.compile(r"[Bb]earer ([\w.~+/=-]{16,})"),
+    "://": re.compile(r"://[^\s:/?#@\"\\]*:([^\s/?#@\"\\{}<>$]+)@"),
+    "PRIVATE KEY-": re.compile(r"PRIVATE KEY-----((?:[A-Za-z0-9+/=\s]|\\[rn]){64,})-----END"),
 }
 
 _GRAM = 8
@@ -60,31 +103,86 @@ class Secrets:
         self._by_gram: dict[str, list[str]] = {}
         self._words: list[str] = []
         self._placeholders: frozenset[str] = frozenset()
-        for name, value in os.environ.items():
-            if _OUR_KEY.fullmatch(name) or (SECRET_NAME.search(name) and _looks_generated(value)):
+        self._by_hash: dict[str, str] = {}
+        self._variables: object = None
+        self.read_environment()
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def read_environment(self) -> None:
+        """Again whenever it has changed, as it does when a case calls `load_dotenv`."""
+        # Comparing the variables undecoded takes a fiftieth of the time.
+        variables = getattr(os.environ, "_data", os.environ)
+        if variables == self._variables:
+            return
+        self._variables = dict(variables)
+        for name, value in list(os.environ.items()):
+            if _holds_secret(name, value):
                 self.add(value, name)
-            elif name.startswith("HARNESS_") and name.endswith("BASE_URL"):
+            elif "://" in value:
                 self.add_url(value)
 
-    def add(self, secret: str, variable: str | None = None) -> None:
+    def add(self, secret: str, name: str | None = None) -> None:
+        """`name` says where a replay finds it again."""
         secret = secret.strip()
-        if secret in self._known or len(secret) < 4:
+        if secret in self._known or len(secret) < 4 or "[redacted" in secret:
             return
         if _PLACEHOLDER.fullmatch(secret):
             self._placeholders |= set() if secret.isalnum() else {secret}
             return
-        self._known.add(secret)
         if _could_be_ordinary(secret):
-            self._masks[secret] = f"[redacted:{variable}]" if variable else MASK
+            self._masks[secret] = f"[redacted:{name}]" if name else MASK
             self._words.append(secret)
-            return
-        for spelling, encoding in _spellings_of(secret).items():
-            self._masks[spelling] = f"[redacted:{':'.join(filter(None, (variable, encoding)))}]" if variable else MASK
-            self._seek(spelling)
+        else:
+            for spelling, encoding in _spellings_of(secret).items():
+                self._masks[spelling] = f"[redacted:{':'.join(filter(None, (name, encoding)))}]" if name else MASK
+                self._seek(spelling)
+        self._known.add(secret)
 
     def add_all(self, secrets: Iterable[str]) -> None:
+        # A variable that was just set has the better name for its value.
+        self.read_environment()
         for secret in secrets:
             self.add(secret)
+
+    def add_fields(self, value: object, *, issued: bool = False) -> None:
+        """Learns credentials by the names of their fields, at any depth.
+
+        issued: the value is an answer. A replay cannot restore what is masked there, so plain words are left.
+        """
+        found = _in_fields(value)
+        self.add_all(secret for secret in found if not (issued and _could_be_ordinary(secret)))
+
+    def add_body(self, text: str, *, issued: bool = False) -> None:
+        """As `add_fields`, for JSON or a form."""
+        lowered = text.lower()
+        if not any(word in lowered for word in _FIELD_WORDS):
+            return
+        try:
+            fields = json.loads(text)
+        except (ValueError, RecursionError):
+            fields = [{name: value} for name, value in parse_qsl(text)] if " " not in text else None
+        self.add_fields(fields, issued=issued)
+
+    def add_command(self, words: list[str]) -> None:
+        for found in _IN_A_COMMAND.finditer("\0".join(["", *words])):
+            if not (secret := found["any"] or found["generated"]).startswith(("-", "$")):
+                self.add_all([secret] if found["any"] or looks_generated(secret) else [])
+        for word in words:
+            if "://" in word:
+                self.add_url(word)
+
+    def add_shapes(self, text: str, *, from_the_code: bool = False) -> None:
+        """Learns keys by their well-known shapes.
+
+        from_the_code: a replay will meet the same text, and can restore the key from there.
+        """
+        self.read_environment()
+        for secret in _shaped(text):
+            name = f"#{text_hash(secret)[:8]}"
+            self._by_hash[name] = secret
+            self.add(secret, name if from_the_code else None)
 
     def add_url(self, url: str) -> None:
         """Learns the credentials that a URL carries."""
@@ -92,14 +190,19 @@ class Secrets:
             parts = urlsplit(url)
         except ValueError:
             return
-        if parts.username or parts.password:
+        if (
+            parts.password
+            or looks_generated(parts.username or "")
+            or (parts.username and parts.scheme.startswith("http"))
+        ):
             self.add(unquote(parts.password or parts.username or ""))
             pair = unquote(f"{parts.username or ''}:{parts.password or ''}")
             self.add(base64.b64encode(pair.encode()).decode())
         # A `+` in a query is a space to some servers, and part of the key to others.
         for name, value in parse_qsl(parts.query) + parse_qsl(parts.query.replace("+", "%2B")):
-            if SECRET_NAME.search(name) or (name.lower() == "key" and _looks_generated(value)):
+            if is_key_parameter(name, value):
                 self.add(value)
+        self.add_all(_shaped(url))
 
     def mask(self, text: str) -> str:
         """For a call's stored copy. A mask names the secret's variable, so that a replay can restore it."""
@@ -119,8 +222,7 @@ class Secrets:
         is_json = text.startswith(("{", "[", '"')) and not text.startswith("[redacted")
 
         def value_of(mask: re.Match[str]) -> str:
-            # A cassette may be a stranger's, and must not read any variable that it likes.
-            value = os.environ.get(mask[1], "").strip() if SECRET_NAME.search(mask[1]) else ""
+            value = self._by_hash.get(mask[1]) or _secret_variable(mask[1])
             if not value:
                 return mask[0]
             encoded = _ENCODINGS.get(mask[2], str)(value)
@@ -140,22 +242,26 @@ class Secrets:
         text = content.decode(errors="surrogateescape")
         return (self.remove(text) if or_masks else self.mask(text)) != text
 
-    def remove_within(self, value: Any) -> Any:
-        """As `remove`, for every string in nested lists and dictionaries."""
+    def remove_within(self, value: Any, *, named: bool = False) -> Any:
+        """As `remove`, or with `named` as `mask`, for every string in nested lists and dictionaries."""
         if isinstance(value, dict):
-            return {self.remove_within(key): self.remove_within(item) for key, item in value.items()}
+            return {self.remove_within(key, named=named): self.remove_within(value[key], named=named) for key in value}
         if isinstance(value, list | tuple):
-            return [self.remove_within(item) for item in value]
-        return self.remove(value) if isinstance(value, str) else value
+            return [self.remove_within(item, named=named) for item in value]
+        if isinstance(value, str):
+            return self.mask(value) if named else self.remove(value)
+        return value
 
     def remove_from_message(self, text: str) -> str:
         """For an error message, where a word that equals a key is that key."""
+        self.add_shapes(text)
         for word in (*self._words, *self._placeholders):
             text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", MASK, text)
         return self.remove(text)
 
     def child_environment(self) -> dict[str, str]:
         """This process's environment without any variable that is, or holds, a secret."""
+        self.read_environment()
         return {
             name: value
             for name, value in os.environ.items()
@@ -201,5 +307,86 @@ def _spellings_of(secret: str) -> dict[str, str]:
     return spellings | dict.fromkeys(plain | in_json, "")
 
 
-def _looks_generated(value: str) -> bool:
-    return len(value) >= 16 and not value.startswith("/") and any(character.isdigit() for character in value)
+def looks_generated(value: str) -> bool:
+    """Long, in one piece, and neither a path nor words."""
+    if len(value) < 16 or value.startswith(("/", "http://", "https://")) or re.search(r"\s", value):
+        return False
+    return bool(re.search(r"\d", value) or len(re.findall("[a-z][A-Z]", value)) > len(value) / 6)
+
+
+def is_key_parameter(name: str, value: str) -> bool:
+    """In a query or a form. A bare `key` or `code` is often plain data, so its value decides."""
+    if CREDENTIAL_FIELD.fullmatch(name):
+        return True
+    may_be = _LIKELY_PARAMETER.fullmatch(name) or (SECRET_NAME.search(name) and not _CURSOR.search(name))
+    return bool(may_be) and looks_generated(value)
+
+
+def is_key_field(name: str, value: str) -> bool:
+    if CREDENTIAL_FIELD.fullmatch(name) or name.lower().endswith("password"):
+        return True
+    return bool(_LIKELY_FIELD.search(name)) and not _CURSOR.search(name) and looks_generated(value.rpartition(" ")[2])
+
+
+def _in_fields(value: object) -> Iterator[str]:
+    pending = [value]
+    seen: set[int] = set()
+    while pending:
+        item = pending.pop()
+        if not isinstance(item, dict | list | tuple) or id(item) in seen:
+            continue
+        seen.add(id(item))
+        pending += item.values() if isinstance(item, dict) else item
+        for name, inner in item.items() if isinstance(item, dict) else ():
+            if isinstance(inner, str) and isinstance(name, str) and is_key_field(name, inner):
+                yield (
+                    inner.rpartition(" ")[2]
+                    if name.lower() == "authorization" or inner.startswith("Bearer ")
+                    else inner
+                )
+
+
+def _is_secrets_name(variable: str) -> bool:
+    return bool(SECRET_NAME.search(variable)) or variable.upper().endswith(("_KEY", "_WEBHOOK", "_WEBHOOK_URL"))
+
+
+def _holds_secret(variable: str, value: str) -> bool:
+    if _OUR_KEY.fullmatch(variable):
+        return True
+    if not _is_secrets_name(variable) or value.startswith(("/", "<", "~", ".")):
+        return False
+    if re.search("WEBHOOK|PASSW", variable, re.IGNORECASE):
+        return len(value) >= 6
+    return looks_generated(value) or bool(SECRET_NAME.search(variable) and not _could_be_ordinary(value))
+
+
+def _secret_variable(name: str) -> str:
+    """A cassette may be a stranger's, and must not read any variable that it likes."""
+    return os.environ.get(name, "").strip() if _is_secrets_name(name) else ""
+
+
+def _shaped(text: str) -> list[str]:
+    content = text.encode(errors="backslashreplace")
+    found: list[str] = []
+    # Every such key stands in a long token, and most text has none.
+    if _LONG_TOKEN not in (classes := content.translate(_TOKEN_CHARACTERS)):
+        return found
+    for sign, pattern in _IN_CONTEXT.items():
+        if sign in text:
+            found += [secret for secret in pattern.findall(text) if re.search(r"\d", secret) and len(secret) >= 8]
+    for run in _LONG_TOKENS.finditer(classes):
+        if run.end() - run.start() <= _LONGEST_KEY:
+            # In JSON, the letter of an escape such as \n stands right before a key.
+            start = run.start() + (content[run.start() - 1 : run.start()] == b"\\")
+            found += [key["key"].rstrip(".") for key in _shapes().finditer(content[start : run.end()].decode())]
+    return found
+
+
+@functools.cache
+def _shapes() -> re.Pattern[str]:
+    patterns = [_MORE_SHAPES]
+    for module, _, detector in (name.partition(".") for name in _SHAPE_DETECTORS.split()):
+        plugin = importlib.import_module(f"detect_secrets.plugins.{module}")
+        patterns += [shape.pattern for shape in getattr(plugin, detector).denylist if "://" not in shape.pattern]
+    # Some patterns find only a key's beginning, so the rest of its token is taken too.
+    return re.compile(rf"(?:(?<![A-Za-z0-9])|(?=/))(?P<key>(?:{'|'.join(patterns)})[\w.=-]*)", re.ASCII)

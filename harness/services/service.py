@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from harness.encoding import dumps, reread, storable, text_hash
@@ -38,6 +39,8 @@ class Request:
     """What its service needs to send it as it was written. It is never stored."""
     reusable: bool = field(default=True, compare=False)
     """False where the answer depends on more than the request shows, as with a folder."""
+    origin: str | None = field(default=None, compare=False)
+    """A hash of the host that is asked, or of the function's source. It tells otherwise equal requests apart."""
 
     def identity(self) -> tuple[str, str, str, str]:
         """What makes two requests the same call."""
@@ -104,7 +107,7 @@ class Call(NamedTuple):
 
     @classmethod
     def of(cls, event: CallFinished) -> "Call":
-        request = Request(event.kind, event.name, event.target, event.request)
+        request = Request(event.kind, event.name, event.target, event.request, origin=event.origin)
         response = Response(event.status_code, event.response, event.headers)
         return cls(event.step, event.occurrence, request, response, event.branch, event.prompt, event.identity_hash)
 
@@ -126,6 +129,7 @@ class Call(NamedTuple):
             request_hash=request.hash(),
             request=request.body,
             identity_hash=self.identity_hash,
+            origin=request.origin,
             status_code=response.status,
             headers=None if response.headers is None else dict(response.headers),
             response_hash=response_hash,
@@ -185,7 +189,9 @@ class Declared:
 
     name: str
     reuse: bool = True
-    """Whether `record --reuse` may serve its recorded answers."""
+    """False keeps `record --reuse` from serving its recorded answers."""
+    version: object = None
+    """Changes whenever its answers may. Without one, only a model's answers are reused."""
     key: Hashable
     """Declarations with one key are one service."""
 
@@ -205,15 +211,17 @@ class Endpoint(Declared):
         model: str | None = None,
         dialect: str | None = None,
         protocol: str | None = None,
+        version: str | None = None,
         reuse: bool = True,
     ) -> None:
         self.name = name
+        self.version = version
         self.reuse = reuse
         self.key = ("endpoint", name)
         self.declared = EndpointSettings(base_url=base_url, model=model, dialect=dialect, protocol=protocol)
 
     def differs_from(self, other: "Endpoint") -> str | None:
-        ours, theirs = dict(self.declared, reuse=self.reuse), dict(other.declared, reuse=other.reuse)
+        ours, theirs = (dict(each.declared, reuse=each.reuse, version=each.version) for each in (self, other))
         return next((name for name in ours if ours[name] != theirs[name]), None)
 
 
@@ -231,7 +239,18 @@ class Service:
 
     async def identify(self, attempts: "Attempts", recorded: Facts | None) -> Facts:
         """What it is today, or Blocked or Refused. An answer is reused only under the same `version`."""
-        return {}
+        return {"version": self.declared.version} if self.declared.version else {}
+
+    def is_reusable(self) -> bool:
+        """What a service's answers depend on cannot be seen from here, so it must vouch for them with a version."""
+        return bool(self.declared.reuse) and self.declared.version is not None
+
+    def change_since(self, recorded: Facts) -> str | None:
+        """What the project now says of it that makes a recording stale. It reaches nothing, so a replay can ask."""
+        version, before = self.declared.version, recorded.get("version")
+        if isinstance(version, str) and before not in (None, version):
+            return f"{self.name!r} was recorded at version {before!r}, and is now at {version!r}."
+        return None
 
     def presume(self, recorded: Facts) -> Facts:
         """What to take it for when it cannot be asked."""
@@ -243,7 +262,11 @@ class Service:
 
     def stored(self, response: Response) -> Response:
         """The copy of a live response that is logged, and that a replay serves."""
-        body = self.registry.secrets.mask(response.body)
+        secrets = self.registry.secrets
+        if self.kind != "chat":
+            secrets.add_body(response.body, issued=True)
+        secrets.add_shapes(response.body)
+        body = secrets.mask(response.body)
         return response if body == response.body else Response(response.status, body, response.headers)
 
     def close(self) -> None:
@@ -253,7 +276,8 @@ class Service:
 class Registry:
     """The services of one run, and what their live calls share."""
 
-    def __init__(self, settings: LiveSettings, secrets: Secrets) -> None:
+    def __init__(self, settings: LiveSettings, secrets: Secrets, project: Path | None = None) -> None:
+        self.project = project
         self.settings = settings
         self.secrets = secrets
         self._declared: dict[Hashable, Declared] = {}

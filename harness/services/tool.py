@@ -58,17 +58,20 @@ class Tool(Declared):
         cwd: Path | None = None,
         env: Mapping[str, str] | None = None,
         private_home: bool = False,
+        version: str | None = None,
         reuse: bool = True,
     ) -> None:
         """
         command: the program and its first arguments, or a function that finds them. By default, `name` on PATH.
         prove: checks the tool through `run` before a live run, and returns its version or raises Refused.
         fault: says how a result shows that the tool itself failed, which blocks the case. None accepts every result.
+        version: changes whenever its answers may. With this or `prove`, `record --reuse` serves its recorded answers.
         cwd: a working folder in place of the empty one.
         env: variables to add. Those that look secret are otherwise withheld.
         """
         self.name = name
         self.reuse = reuse
+        self.version = version or prove
         if isinstance(command, str):
             raise TypeError("give a tool's command as a list of words")
         self._command = command or [name]
@@ -97,7 +100,11 @@ class Tool(Declared):
     async def current_version(self) -> str:
         """Proves the tool, or raises Refused."""
         if self._prove:
-            return await self._prove(self)
+            proven = await self._prove(self)
+            return self.version if isinstance(self.version, str) else proven
+        if isinstance(self.version, str):
+            self.command()
+            return self.version
         variables = [f"{name}={value}" for name, value in sorted(self._env.items()) if not SECRET_NAME.search(name)]
         return await asyncio.to_thread(_content_version, [*self.command(), *variables], self._cwd)
 
@@ -189,6 +196,7 @@ class ToolService(Service):
             attempts.begin()
             result = await command.tool.execute(command, self.registry.secrets)
         outcome = {"exit_code": result.exit_code, "stdout": result.stdout, "stderr": result.stderr}
+        self.registry.secrets.add_body(result.stdout.strip(), issued=True)
         return Response(200, dumps(outcome | {"timed_out": True} if result.timed_out else outcome))
 
 

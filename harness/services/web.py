@@ -4,6 +4,7 @@ That form has no host, no credential, and nothing that differs each time.
 """
 
 import base64
+import contextlib
 import hashlib
 import json
 import re
@@ -11,10 +12,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from harness.encoding import dumps
+from harness.encoding import dumps, text_hash
 from harness.errors import Refused
 from harness.services.retry import Attempts
-from harness.services.secrets import MASK, SECRET_FIELD, SECRET_NAME, Secrets
+from harness.services.secrets import CREDENTIAL_FIELD, MASK, SECRET_NAME, Secrets, is_key_parameter, looks_generated
 from harness.services.service import Declared, Endpoint, HttpRequest, Request, Response, Service
 from harness.services.settings import DEFAULT, parse_url, variable
 
@@ -25,10 +26,6 @@ _KEPT_HEADER = re.compile(
     r"content-(type|disposition|language|range)|etag|last-modified|link|(operation-)?location"
     r"|x-(total|page|pagination|per-page|next|prev)[\w-]*"
 )
-_TOKEN = re.compile(rf"{SECRET_FIELD.pattern}|(refresh|id)[-_]?token", re.IGNORECASE)
-_CREDENTIAL = re.compile(rf"{_TOKEN.pattern}|password|client[-_]?assertion", re.IGNORECASE)
-_CURSOR = re.compile(r"page|next|continuation|sync", re.IGNORECASE)
-_GENERATED = re.compile(r"(?=.*\d)\S{16,}")
 _BOUNDARY = re.compile(r'boundary="?([^";\s]+)')
 _BETWEEN_COOKIES = re.compile(r", (?=[^;,=\s]+=)")
 _IDEMPOTENT = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE")
@@ -50,8 +47,7 @@ class WebRequest(NamedTuple):
 
     def request(self, service: str) -> Request:
         request = stored_request(service, self.http)
-        # A stored token is masked, so reusing it would lock the later live calls out.
-        request.outgoing, request.reusable = self, b"grant_type" not in self.http.content
+        request.outgoing, request.origin = self, origin_of(self.http.url)
         return request
 
 
@@ -88,6 +84,12 @@ class WebService(Service):
         if asked.in_api:
             address = address._replace(parts=address.parts._replace(path=urlsplit(address.api_root).path))
         return http._replace(url=address.url(http.url), headers={**address.headers, **http.headers})
+
+
+def origin_of(url: str) -> str | None:
+    """Stands for a host, which is not stored."""
+    host = urlsplit(url).netloc.rpartition("@")[2]
+    return text_hash(host.lower())[:8] if host else None
 
 
 def stored_request(service: str, http: HttpRequest) -> Request:
@@ -136,22 +138,32 @@ def headers_and_content(response: Response) -> tuple[list[tuple[str, str]], byte
     return [*lines, *cookies, ("content-length", str(len(content)))], content
 
 
-def learn_credentials(http: HttpRequest, secrets: Secrets, fields: Mapping[str, Any] | None = None) -> None:
-    """`fields` are those of the body, if it has been parsed already."""
-    secrets.add_url(http.url)
+def learn_credentials(http: HttpRequest, secrets: Secrets, model_fields: Mapping[str, Any] | None = None) -> None:
     secrets.add_all(_in_headers(http.headers))
-    pairs = _pairs(urlsplit(http.url).query)
-    if fields is None:
-        body = http.content.decode(errors="replace")
-        pairs, fields = (pairs + _pairs(body), {}) if _is_form(http) else (pairs, _fields(body))
-    secrets.add_all(value for name, value in pairs if _is_key(name, value))
-    secrets.add_all(_values(fields, _CREDENTIAL))
+    secrets.add_url(http.url)
+    if model_fields is not None:
+        learn_model_fields(model_fields, secrets)
+    elif _is_form(http):
+        pairs = _pairs(http.content.decode(errors="replace"))
+        secrets.add_all(value for name, value in pairs if is_key_parameter(name, value))
+    else:
+        secrets.add_body(http.content.decode(errors="replace"))
+
+
+def learn_model_fields(fields: Mapping[str, Any], secrets: Secrets) -> None:
+    """Not from the conversation, in which a model may say anything."""
+    secrets.add_fields({name: fields[name] for name in fields if name not in ("messages", "input", "contents")})
 
 
 def learn_what_was_issued(response: Response, secrets: Secrets) -> None:
     """As in the answer to a login."""
-    cookies = [cookie.partition(";")[0].partition("=")[2] for cookie in cookies_set(response.headers or {})]
-    secrets.add_all(filter(_GENERATED.fullmatch, cookies + _values(_fields(response.body), _TOKEN)))
+    headers = response.headers or {}
+    secrets.add_all(
+        filter(looks_generated, (cookie.partition(";")[0].partition("=")[2] for cookie in cookies_set(headers)))
+    )
+    secrets.add_url(headers.get("location", "").replace("#", "?"))
+    secrets.add_body(response.body, issued=True)
+    secrets.add_shapes(response.body)
 
 
 def body_bytes(body: Any) -> bytes:
@@ -169,7 +181,7 @@ def body_bytes(body: Any) -> bytes:
 
 
 def without_key_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | dict.fromkeys(filter(_CREDENTIAL.fullmatch, fields), MASK)
+    return fields | dict.fromkeys(filter(CREDENTIAL_FIELD.fullmatch, fields), MASK)
 
 
 def cookies_set(headers: Mapping[str, str]) -> list[str]:
@@ -181,9 +193,12 @@ def _in_headers(headers: Mapping[str, str]) -> list[str]:
     found: list[str] = []
     for name, value in headers.items():
         if name == "cookie":
-            found += filter(_GENERATED.fullmatch, (cookie.partition("=")[2] for cookie in value.split(";")))
+            found += filter(looks_generated, (cookie.partition("=")[2] for cookie in value.split(";")))
         elif SECRET_NAME.search(name):
             found += value.split()[-1:]
+            if value.startswith("Basic "):
+                with contextlib.suppress(ValueError):
+                    found.append(base64.b64decode(value.split()[-1]).decode().partition(":")[2])
     return found
 
 
@@ -192,30 +207,18 @@ def _is_form(http: HttpRequest) -> bool:
     return "x-www-form-urlencoded" in http.headers.get("content-type", "") and not http.content.startswith((b"{", b"["))
 
 
-def _is_key(name: str, value: str) -> bool:
-    """A bare `key` or `token` is often plain data, so its value decides."""
-    if _CREDENTIAL.fullmatch(name):
-        return True
-    may_be = name.lower() in ("key", "sig") or (SECRET_NAME.search(name) and not _CURSOR.search(name))
-    return bool(may_be and _GENERATED.fullmatch(value))
-
-
 def _pairs(query: str) -> list[tuple[str, str]]:
     return parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
 
 
 def _without_keys(query: str) -> str:
-    pairs = [(name, MASK if _is_key(name, value) else value) for name, value in _pairs(query)]
+    pairs = [(name, MASK if is_key_parameter(name, value) else value) for name, value in _pairs(query)]
     return urlencode(pairs, errors="surrogateescape")
 
 
 def _without_key_fields(body: str) -> str:
     fields = _fields(body)
-    return dumps(without_key_fields(fields)) if any(map(_CREDENTIAL.fullmatch, fields)) else body
-
-
-def _values(fields: Mapping[str, Any], names: re.Pattern[str]) -> list[str]:
-    return [value for name, value in fields.items() if isinstance(value, str) and names.fullmatch(name)]
+    return dumps(without_key_fields(fields)) if any(map(CREDENTIAL_FIELD.fullmatch, fields)) else body
 
 
 def _fields(body: str) -> dict[str, object]:

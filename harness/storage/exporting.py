@@ -49,8 +49,10 @@ def export_paid_calls(log: Log, chain: Sequence[str], path: Path) -> None:
     info = log.info(chain[-1])
     header = Header(recipe=info.recipe, origin=info.origin, services=services_of(log, chain))
 
-    def lines(key: CaseKey, calls: list[Any]) -> CaseLines:
-        return case_lines(CaseFinished(case_id=key[0], repeat=key[1], status="blocked", outcome_hash=""), calls)
+    def lines(key: CaseKey, events: list[Any]) -> CaseLines:
+        unfinished = CaseFinished(case_id=key[0], repeat=key[1], status="blocked", outcome_hash="")
+        ending = events[-1] if isinstance(events[-1], CaseFinished) else unfinished
+        return case_lines(ending, [event for event in events if not isinstance(event, CaseFinished)])
 
     _write(log, chain, lines, header, path, paid=True)
 

@@ -113,6 +113,9 @@ def interaction_lines(key: CaseKey, calls: Sequence[Call]) -> bytes:
             place["branch"] = call.branch
         if call.prompt:
             place["prompt"] = call.prompt
+        # A host that tells nothing apart is left out, so that a new one changes no line.
+        if call.request.origin and (kind == "call" or call.step in steps_with_twins):
+            place["origin"] = call.request.origin
         if call.identity_hash:
             place["identity"] = call.identity_hash
         status, text, headers = call.response.status, call.response.body, call.response.headers
@@ -147,7 +150,7 @@ def read_call(interaction: dict[str, Any]) -> Call:
     return Call(
         place["step"],
         place["occurrence"],
-        Request(place["kind"], service, f"{request['method']} /{path}", asked),
+        Request(place["kind"], service, f"{request['method']} /{path}", asked, origin=place.get("origin")),
         Response(status, body, headers),
         place.get("branch"),
         place.get("prompt"),
@@ -162,6 +165,6 @@ def in_order(case: dict[str, Any], calls: Sequence[Call]) -> Iterator[Call | dic
         yield from calls[done : finding["after_calls"]]
         done = max(done, finding["after_calls"])
         if finding["type"] == ArtifactProduced.__name__:
-            finding["content_hash"] = text_hash(finding["content"])
+            finding = finding | {"content_hash": text_hash(finding["content"])}
         yield finding
     yield from calls[done:]

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from datetime import UTC
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -29,7 +30,7 @@ from harness.events import (
 from harness.project import relative
 from harness.services.service import Call
 from harness.storage.cassette import DAMAGE, Cassette, ForeignCassette, describe
-from harness.storage.format import in_order
+from harness.storage.format import CaseKey, in_order
 from harness.storage.journal import Journal, new_run_id, now_us
 from harness.storage.log import Log
 from harness.tables.source import is_gzipped
@@ -76,7 +77,6 @@ def write_journal(store: Path, run_id: str, events: Iterator[Event], *, clock_us
 
 def cassette_events(cassette: Cassette, label: str | None = None) -> Iterator[Event]:
     header = cassette.header
-    findings: TypeAdapter[Finding] = TypeAdapter(TaggedFinding)
     yield RunStarted(
         data=RunInfo(
             mode="import",
@@ -90,32 +90,37 @@ def cassette_events(cassette: Cassette, label: str | None = None) -> Iterator[Ev
     yield from (ServiceIdentified(name=name, data=facts) for name, facts in header.services.items())
     digests, statuses = [], set()
     for key in cassette:
-        case_id, repeat = key
         found = cassette.case(key)
         assert found is not None
-        case, calls = found
-        events: list[CaseEvent] = []
         try:
-            for number, item in enumerate(in_order(case, calls), 1):
-                if isinstance(item, Call):
-                    events.append(item.event(case_id, repeat, position(number), "recording"))
-                else:
-                    where = {"case_id": case_id, "repeat": repeat, "position": position(number)}
-                    events.append(findings.validate_python(item | where))
-            digests.append(case_digest(case_id, repeat, case["status"], events))
-            finished = CaseFinished(
-                case_id=case_id,
-                repeat=repeat,
-                status=case["status"],
-                message=case.get("message"),
-                outcome_hash=digests[-1],
-            )
+            events, finished = case_events(key, *found)
         except DAMAGE as error:
             raise cassette.damaged(key, error) from error
+        digests.append(finished.outcome_hash)
         statuses.add(finished.status)
         yield from events
         yield finished
     yield RunFinished(status=worst(statuses), outcome_hash=run_digest(digests))
+
+
+def case_events(key: CaseKey, case: dict[str, Any], calls: list[Call]) -> tuple[list[CaseEvent], CaseFinished]:
+    """From a case's line and its calls. Its digest is computed afresh."""
+    case_id, repeat = key
+    events: list[CaseEvent] = []
+    for number, item in enumerate(in_order(case, calls), 1):
+        if isinstance(item, Call):
+            events.append(item.event(case_id, repeat, position(number), "recording"))
+        else:
+            where = {"case_id": case_id, "repeat": repeat, "position": position(number)}
+            events.append(_findings().validate_python(item | where))
+    digest = case_digest(case_id, repeat, case["status"], events)
+    ending = {"status": case["status"], "message": case.get("message"), "outcome_hash": digest}
+    return events, CaseFinished(case_id=case_id, repeat=repeat, **ending)
+
+
+@functools.cache
+def _findings() -> TypeAdapter[Finding]:
+    return TypeAdapter(TaggedFinding)
 
 
 def _copies(store: Path, run_id: str) -> dict[str, str | None]:

@@ -19,7 +19,8 @@ from harness.services.secrets import Secrets
 SEGMENT_BYTES = 2 * MEGABYTE
 """Bounds the smallest step of a fold, and what a query during a run reads again."""
 _BUFFERED_EVENTS = 512
-_READ_BY_A_REPLAY = {"target", "request", "headers", "response"}
+_FREE_TEXT = ("expected", "actual", "message")
+READ_BY_A_REPLAY = {"target", "request", "headers", "response"}
 """A call's stored copy comes masked, with the names that a replay restores its secrets by."""
 
 E = TypeVar("E", bound=Event)
@@ -93,9 +94,11 @@ class Journal:
     def append(self, event: E) -> E:
         """Every event passes here, and is returned as it was logged: without secrets."""
         line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
-        if self._secrets and self._secrets.appear_in(line, or_masks=type(event) is not CallFinished):
-            cleaned = self._secrets.remove_within(event.model_dump(exclude=_READ_BY_A_REPLAY))
-            event = cast(E, event.model_validate(event.model_dump(include=_READ_BY_A_REPLAY) | cleaned))
+        if self._secrets is not None and (said := [text for text in map(vars(event).get, _FREE_TEXT) if text]):
+            self._secrets.add_shapes(" ".join(said))
+        if self._secrets is not None and self._secrets.appear_in(line, or_masks=type(event) is not CallFinished):
+            cleaned = self._secrets.remove_within(event.model_dump(exclude=READ_BY_A_REPLAY))
+            event = cast(E, event.model_validate(event.model_dump(include=READ_BY_A_REPLAY) | cleaned))
             line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
         with self._mutex:
             self._lines += (self._head % (self._seq, self._clock_us or now_us()), line[1:], b"\n")

@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -70,6 +70,18 @@ class CassetteWriter:
         self._spans[case.key] = (self._size, len(case.case), len(case.interactions))
         self._size += len(case.case) + len(case.interactions)
         self._digests[case.key], self._statuses[case.key] = case.digest, case.status
+
+    def rewrite(self, change: Callable[[CaseLines], CaseLines]) -> dict[str, str]:
+        """Returns the new digest of each case that changed, by its old one."""
+        digests = {}
+        for key, (start, line, length) in list(self._spans.items()):
+            lines = self._read(start, line), self._read(start + line, length)
+            old = CaseLines(key, self._statuses[key], self._digests[key], *lines)
+            if (new := change(old)) != old:
+                self._spool.seek(self._size)
+                self.add(new)
+                digests[old.digest] = new.digest
+        return digests
 
     def completed(self, header: Header) -> Header:
         """With the status and digest of the cases."""

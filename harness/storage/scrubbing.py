@@ -1,0 +1,93 @@
+"""Takes out of a run's records the secrets that it learnt only after it had stored them.
+
+A login's answer may hold a token under any name, which shows itself as one when a later request sends it.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from pydantic_core import from_json, to_json
+
+from harness.errors import LogError
+from harness.services.secrets import Secrets
+from harness.storage import database
+from harness.storage.format import CaseLines, read_call
+from harness.storage.importing import case_events
+from harness.storage.journal import READ_BY_A_REPLAY, journal_folder
+from harness.storage.writer import write_atomically
+
+_OWN = "run_id IN (SELECT unnest($runs))"
+# For each table: the rows of some runs, and the columns that hold text from outside.
+_IN_THE_LOG = {
+    "bodies": (
+        f"hash IN (SELECT unnest([request_hash, response_hash, content_hash]) FROM events WHERE {_OWN})",
+        ["text"],
+    ),
+    "long_values": (f"hash IN (SELECT unnest([expected_hash, actual_hash]) FROM events WHERE {_OWN})", ["text"]),
+    "answers": (
+        f"response_hash IN (SELECT response_hash FROM events WHERE {_OWN})",
+        ["text", "reasoning", "refusal", "tool_calls", "alternatives"],
+    ),
+    "events": (_OWN, ["target", "headers", "message", "expected", "actual", "dimensions", "data"]),
+}
+
+
+def scrubbed(case: CaseLines, secrets: Secrets) -> CaseLines:
+    """With the digest that a replay of it will have."""
+    if not secrets.appear_in(case.case + case.interactions):
+        return case
+    fields = secrets.remove_within(from_json(case.case))
+    interactions = [secrets.remove_within(item, named=True) for item in from_json(b"[%b]" % case.interactions)]
+    _, finished = case_events(case.key, fields, [read_call(item) for item in interactions])
+    line = to_json(fields | {"digest": finished.outcome_hash})
+    return case._replace(digest=finished.outcome_hash, case=line, interactions=b",\n".join(map(to_json, interactions)))
+
+
+def scrub_run(store: Path, run_id: str, secrets: Secrets, digests: dict[str, str], earlier: list[str]) -> None:
+    """Call it while the run holds its journal and writes no more. Raises LogError if the log cannot be reached.
+
+    digests: the new digest of each case that scrubbing changed, by its old one.
+    earlier: the runs that this one resumes.
+    """
+    segments = sorted(journal_folder(store).glob(f"{run_id}.*.jsonl"))
+    is_whole = bool(segments) and segments[0].name == f"{run_id}.000001.jsonl"
+    found = [segment for segment in segments if _scrub_segment(segment, secrets, digests)]
+    # A reader may have folded part of the run while it went on.
+    if store.exists() and (found or earlier or not is_whole):
+        try:
+            with database.connect(store, read_only=False, patience=8) as connection:
+                database.upgrade(connection)
+                _scrub_log(connection, [run_id, *earlier], secrets)
+        except duckdb.Error as error:
+            raise LogError(f"Cannot update the log {store}: {str(error).splitlines()[0]}") from error
+
+
+def _scrub_segment(segment: Path, secrets: Secrets, digests: dict[str, str]) -> bool:
+    try:
+        content = segment.read_bytes()
+    except FileNotFoundError:
+        return True
+    if not (digests or secrets.appear_in(content)):
+        return False
+    events: list[dict[str, Any]] = [from_json(line) for line in content.splitlines()]
+    for event in events:
+        event |= {name: secrets.remove_within(event[name], named=name in READ_BY_A_REPLAY) for name in event}
+        if event.get("outcome_hash") in digests:
+            event["outcome_hash"] = digests[event["outcome_hash"]]
+    write_atomically(segment, (to_json(event, inf_nan_mode="strings") + b"\n" for event in events))
+    return True
+
+
+def _scrub_log(connection: database.Connection, runs: list[str], secrets: Secrets) -> None:
+    """The one change that is ever made to a logged event. Hashes stay, so every row keeps its body."""
+    for table, (theirs, columns) in _IN_THE_LOG.items():
+        for column in columns:
+            changed = []
+            found = connection.execute(f"SELECT rowid, {column} FROM {table} WHERE {theirs}", {"runs": runs})
+            while rows := found.fetchmany(1024):
+                cleaned = ((secrets.remove_within(value, named=True), row, value) for row, value in rows if value)
+                changed += [(new, row) for new, row, old in cleaned if new != old]
+            if changed:
+                connection.executemany(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", changed)
+    connection.execute("CHECKPOINT")
