@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pytest
 from click.testing import CliRunner
 
+import harness
 from harness.cli import cli
 
 ROOT = Path(__file__).parents[1]
@@ -27,6 +28,12 @@ ECHO_SUITE = """
             reply = await ctx.chat(f"say {case['word']}")
         ctx.verdict("echoed", expected=f"SAY {case['word'].upper()}", actual=reply.text)
 """
+
+
+def suite_of(function, cases=1):
+    suite = harness.Suite("property", cases=[{"id": number} for number in range(cases)])
+    suite.case(function)
+    return suite
 
 
 def need(variable, what):

@@ -20,6 +20,7 @@ from harness.run.plan import plan_record
 from harness.storage import writer
 from harness.storage.journal import journal_folder, run_lock
 from harness.storage.log import Log
+from tests.support import suite_of
 
 seeded = settings(
     max_examples=12, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -43,12 +44,6 @@ programs = st.recursive(
 def fresh_folder():
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         yield
-
-
-def suite_of(function, cases=1):
-    suite = harness.Suite("property", cases=[{"id": number} for number in range(cases)])
-    suite.case(function)
-    return suite
 
 
 @seeded
@@ -178,7 +173,9 @@ def test_a_case_that_gives_up_on_some_of_its_calls_replays_as_it_ran(project, se
                 group.create_task(slow(ctx))
 
     live, replayed = harness.record(suite_of(case)), harness.replay(suite_of(case))
-    assert (live.status, replayed.status, replayed.digest) == ("failed", "failed", live.digest)
+    # A case that timed out cannot be told from one whose server hung.
+    status = "blocked" if how == "timeout" else "failed"
+    assert (live.status, replayed.status, replayed.digest) == (status, status, live.digest)
 
 
 def test_a_cassette_too_large_for_one_file_is_written_in_parts(project, server, monkeypatch):

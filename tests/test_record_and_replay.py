@@ -83,8 +83,9 @@ def test_a_replay_recomputes_verdicts_from_the_code(project, recorded):
 
 @pytest.mark.parametrize("catch", ["Exception", "BaseException"])
 def test_a_case_cannot_hide_a_divergence(project, recorded, catch):
-    hiding = f'try:\n            reply = await ctx.chat("other")\n        except {catch}:\n            return'
-    project.edit("echo.py", "reply = await ctx.chat(f\"say {case['word']}\")", hiding)
+    # Every recorded call is still made, so only the hidden miss can diverge.
+    hiding = f'try:\n        await ctx.chat("other")\n    except {catch}:\n        pass\n    ctx.verdict('
+    project.edit("echo.py", "ctx.verdict(", hiding)
     assert project.run("replay", "echo.py", expect=4)["diverged"] == 12
 
 

@@ -83,30 +83,6 @@ def test_reuse_needs_no_server_when_nothing_changed_but_never_serves_another_mod
     assert project.run("record", "echo.py", "--reuse", "--model", "other", expect=3)["recorded_calls"] == 0
 
 
-def test_reuse_reruns_a_function_whose_code_or_table_changed(project):
-    project.write(
-        "rates.py",
-        """
-        from harness import Suite
-        suite = Suite("rates", cases=[{"id": 1}])
-        RATES = {"basic": 10}
-
-        def rate(plan):
-            return RATES[plan]
-
-        @suite.case
-        async def case(ctx, case):
-            ctx.score("rate", await ctx.call(rate, "basic"))
-        """,
-    )
-    project.run("record", "rates.py")
-    project.edit("rates.py", 'ctx.score("rate"', 'ctx.score("price"')
-    assert project.run("record", "rates.py", "--reuse")["live_calls"] == 0
-    project.edit("rates.py", "10", "12")
-    assert project.run("record", "rates.py", "--reuse")["live_calls"] == 1
-    assert project.value("SELECT max(value) FROM scores") == 12
-
-
 def test_only_keeps_the_other_cases(project, server):
     whole = project.run("record", "echo.py")
     assert project.run("record", "echo.py", "--only", "c03")["live_calls"] == 1

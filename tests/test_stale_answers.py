@@ -1,11 +1,14 @@
 """An edit to what a function or a tool rests on is never answered from before the edit."""
 
+import os
 import sys
 
+import httpx
 import pytest
 
 import harness
-from harness.scripted import Raw
+from harness.scripted import Raw, ScriptedServer
+from harness.services.fingerprint import fingerprint_in_file
 
 SUITE = """
     from harness import Suite
@@ -41,16 +44,135 @@ RULES = {
 }
 
 
+def with_backend(options):
+    backend = f'from harness import Backend; price = Backend("p", "rules.py:price", {options})'
+    return SUITE.replace("from rules import price", backend).replace("ctx.call(price)", "price.ask(ctx, {})")
+
+
 @pytest.mark.parametrize("kind", RULES)
-def test_reuse_serves_a_function_until_anything_that_it_rests_on_is_edited(project, kind):
+def test_a_replay_diverges_once_a_functions_source_is_edited(project, kind):
     project.write("s.py", SUITE)
     project.write("rules.py", RULES[kind])
     harness.record("s.py")
-    project.edit("rules.py", "def price", "# No change.\ndef price")
-    assert harness.record("s.py", reuse=True).calls == {"recording": 1}
+    project.edit("rules.py", "def price", "def unrelated(): pass\n\n# No change.\ndef   price")
+    assert harness.replay("s.py").reproduced
     project.edit("rules.py", "10", "20")
+    assert "source of the function 'price' has changed" in project.harness("replay", "s.py", expect=4).stdout
     assert harness.record("s.py", reuse=True).calls == {"live": 1}
     assert project.value(PRICE) == 20
+
+
+def test_a_functions_fingerprint_is_the_same_on_every_python(project):
+    source = 'R = {"a": 1}\nasync def price(n: int = 0, *more):\n  """Says."""\n  return f"{R!r:>{n}}" + u"x"'
+    assert fingerprint_in_file(project.write("rules.py", source), "price") == "source:79d872652beb"
+
+
+def test_a_backend_diverges_where_its_file_has_changed_and_replays_where_it_is_absent(project):
+    project.write("s.py", with_backend(""))
+    rules = project.write("rules.py", "def price(): return 10")
+    project.harness("record", "s.py")
+    project.edit("rules.py", "10", "20")
+    assert "source of the function 'p' has changed" in project.harness("replay", "s.py", expect=4).stdout
+    rules.unlink()
+    project.harness("replay", "s.py")
+
+
+@pytest.mark.parametrize("file", ["s.py", "pyproject.toml"])
+def test_a_replay_diverges_once_the_project_names_another_model(project, server, file):
+    endpoints = "[Endpoint('default', model='small')]" if file == "s.py" else "[]"
+    suite = SUITE.replace("from rules import price", "from harness import Endpoint")
+    suite = suite.replace("}])", f"}}], endpoints={endpoints})")
+    project.write("s.py", suite.replace("await ctx.call(price)", "len((await ctx.chat('a')).text)"))
+    project.write("pyproject.toml", "[tool.harness]\n" + ("model = 'small'" if file != "s.py" else ""))
+    project.harness("record", "s.py")
+    project.harness("replay", "s.py")
+    project.edit(file, "small", "large")
+    said = project.harness("replay", "s.py", expect=4).stdout
+    assert "recorded with the model 'small', but the project now names 'large'" in said
+    project.harness("record", "s.py", "--model", "chosen-for-once")
+    project.harness("replay", "s.py")
+    project.harness("demo")
+
+
+@pytest.mark.parametrize(
+    ("declared", "call"),
+    [
+        ("Function('p', lambda: int(open('r').read()), {})", "await ctx.call(price)"),
+        ("Tool('p', [sys.executable, '-c', 'print(open(\"r\").read())'], cwd=HERE, {})", "await ctx.exec(price)"),
+        ("Endpoint('p', base_url=os.environ['HARNESS_BASE_URL'], {})", "await ctx.http('GET', 'r', endpoint=price)"),
+    ],
+)
+def test_reuse_serves_only_a_service_that_declares_a_version(project, server, declared, call):
+    def write(version):
+        imports = "import os, pathlib, sys; from harness import *; HERE = pathlib.Path.cwd()"
+        suite = SUITE.replace("from rules import price", f"{imports}; price = {declared.format(version)}")
+        read = {"F": "{}", "T": "int(({}).stdout)", "E": "int(({}).text)"}[declared[0]]
+        project.write("s.py", suite.replace("await ctx.call(price)", read.format(call)))
+
+    server.script = lambda asked: Raw(200, project.read("r"))
+    for version, rate, served in (("", 10, 10), ("", 20, 20), ("version='1'", 30, 30), ("version='1'", 40, 30)):
+        write(version)
+        project.write("r", str(rate))
+        harness.record("s.py", reuse=True)
+        assert project.value(PRICE) == served
+    write("version='2'")
+    harness.record("s.py", reuse=True)
+    assert project.value(PRICE) == 40
+
+
+@pytest.mark.parametrize(("rate", "live_calls"), [("10", 1), ("20", 2)])
+def test_resume_repeats_a_lambda_only_if_it_was_edited(project, server, rate, live_calls):
+    project.write("s.py", SUITE.replace("(price)", "(lambda: 10)") + '        await ctx.chat("hi")\n')
+    project.write("rules.py", "price = None")
+    server.script = lambda asked: Raw(502, "")
+    project.harness("record", "s.py", expect=3)
+    server.script = lambda asked: "hello"
+    project.edit("s.py", "10", rate)
+    assert project.run("resume")["live_calls"] == live_calls
+    assert project.value(PRICE) == int(rate)
+    project.harness("replay", "s.py")
+
+
+def test_two_hosts_that_are_asked_the_same_thing_never_swap_answers(project):
+    with ScriptedServer(lambda _: Raw(200, "eu")) as eu, ScriptedServer(lambda _: Raw(200, "us")) as us:
+        hosts = [("eu", eu.url), ("us", us.url)]
+        suite = harness.Suite("s", cases=[{"id": 1}])
+
+        @suite.case
+        async def case(ctx, _):
+            with ctx.capture():
+                for region, url in hosts:
+                    ctx.verdict(region, expected=region, actual=httpx.get(f"{url}/region").text)
+
+        assert harness.record(suite).status == "passed"
+    hosts.reverse()
+    assert harness.replay(suite).status == "passed"
+
+
+@pytest.mark.parametrize("version", [None, "1"])
+def test_reuse_logs_in_again_before_a_live_call(project, server, version):
+    sessions, pages = [], ["a"]
+
+    def shop(asked):
+        if asked.path.endswith("login"):
+            sessions.append(f"sid={os.urandom(12).hex()}")
+            return Raw(200, "", {"set-cookie": sessions[-1]})
+        return Raw(200 if asked.headers.get("cookie") == sessions[-1] else 401, "")
+
+    server.script = shop
+    suite = harness.Suite("s", cases=[{"id": 1}], endpoints=[harness.Endpoint("default", version=version)])
+
+    @suite.case
+    async def case(ctx, _):
+        with ctx.capture(), httpx.Client(base_url=server.url) as client:
+            client.post("login")
+            for page in pages:
+                ctx.verdict(page, expected=200, actual=client.get(page).status_code)
+
+    assert harness.record(suite).status == "passed"
+    pages.append("b")
+    assert harness.record(suite, reuse=True).status == "passed"
+    assert harness.replay(suite).reproduced
 
 
 @pytest.mark.parametrize(
@@ -183,26 +305,11 @@ def test_shards_of_some_cases_do_not_replace_a_whole_cassette(project):
     assert project.run("replay", "s.py")["cases"] == 2
 
 
-def test_reuse_reruns_a_tool_whose_variables_changed(project):
-    tool = """import sys
-    from harness import Tool
-    price = Tool("p", [sys.executable, "-c", "import os; print(os.environ['RATE'])"], env={"RATE": "10"})"""
-    suite = SUITE.replace("from rules import price", tool)
-    project.write("s.py", suite.replace("await ctx.call(price)", "int((await ctx.exec(price)).stdout)"))
-    harness.record("s.py")
-    assert harness.record("s.py", reuse=True).calls == {"recording": 1}
-    project.edit("s.py", "10", "20")
-    harness.record("s.py", reuse=True)
-    assert project.value(PRICE) == 20
-
-
 def test_reuse_does_not_answer_for_a_function_that_no_longer_loads(project):
-    backend = 'from harness import Backend; price = Backend("p", "rules.py:price", reuse=True)'
-    project.write(
-        "s.py", SUITE.replace("from rules import price", backend).replace("ctx.call(price)", "price.ask(ctx, {})")
-    )
+    project.write("s.py", with_backend("version='1'"))
     project.write("rules.py", "def price(): return 10")
     project.harness("record", "s.py")
+    assert project.run("record", "s.py", "--reuse")["live_calls"] == 0
     project.edit("rules.py", "10", "(20")
     assert "Cannot load rules.py" in project.harness("record", "s.py", "--reuse", expect=2).stdout
 

@@ -86,8 +86,9 @@ def _bound_by(node: ast.stmt) -> set[str]:
 
 
 def _with_what_it_names(module: ast.Module, nodes: list[Any]) -> str:
-    """The functions and classes of its own file that it names are as much its source as its body is."""
-    others = {node.name: node for node in module.body if isinstance(node, _DEFINITIONS) and node not in nodes}
+    """The functions, classes and constants of its own file that it names are as much its source as its body is."""
+    bindings = [node for node in module.body if isinstance(node, (*_DEFINITIONS, ast.Assign, ast.AnnAssign))]
+    others = {name: node for node in bindings for name in _bound_by(node) if node not in nodes}
     for node in nodes:
         names = sorted({inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)} & others.keys())
         nodes += map(others.pop, names)
