@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 from urllib.parse import urlencode, urlsplit
 
 from pydantic import BaseModel
@@ -216,14 +216,19 @@ class Context:
         """
         return self._transport(endpoint, {})
 
-    def capture(self, endpoint: str | Endpoint | None = None) -> contextlib.AbstractContextManager[None]:
+    def capture(
+        self, endpoint: str | Endpoint | None = None, *, errors: Literal["block", "record"] = "block"
+    ) -> contextlib.AbstractContextManager[None]:
         """Makes calls of what code in the block sends with requests, urllib3, http.client, aiohttp or httpx.
 
-        Each goes where its URL says, unless `endpoint` is given and it is meant for a model.
+        Each goes where its URL says, unless `endpoint` is given and it is meant for a model. With `errors="record"`,
+        an error status is an answer like any other: it is not retried, and the code's own fallback meets it.
         """
         from harness.integrations.capture import capture
 
-        return capture(self._case, self._named(endpoint))
+        if errors not in ("block", "record"):
+            raise ValueError(f'errors must be "block" or "record", not {errors!r}')
+        return capture(self._case, self._named(endpoint), records_errors=errors == "record")
 
     @contextlib.contextmanager
     def unrecorded(self) -> Iterator[None]:

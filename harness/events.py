@@ -3,6 +3,7 @@
 Each field of an event is a column of `events`, or a body kept in `bodies`.
 """
 
+import operator
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
@@ -42,8 +43,8 @@ SHARED = "shared:"
 """Begins the id of a case that holds work which a run's cases share. It is logged like one, but is not counted."""
 
 Kind = Literal["chat", "exec", "http", "call"]
-Source = Literal["live", "recording"]
-Mode = Literal["record", "reuse", "resume", "fallback", "replay", "rerun", "import"]
+Source = Literal["live", "recording", "override"]
+Mode = Literal["record", "reuse", "resume", "fallback", "replay", "rerun", "fork", "import"]
 Facts = dict[str, Any]
 """What a service is: `model`, `dialect`, `version`, and `answered_by`, the words that summaries show."""
 
@@ -68,6 +69,8 @@ class Recipe(Frozen):
     summary: dict[str, str] = {}
     """The suite's own tables, as title and SQL, so that reading a run needs none of its code."""
     exports: dict[str, str] = {}
+    volatile: list[str] = Field(default=[], exclude_if=operator.not_)
+    """The patterns of `--volatile`."""
 
 
 def compares_runs(summary_sql: str) -> bool:
@@ -169,6 +172,8 @@ class CallFinished(InCase):
     """Hashes the request without the ids that a server made. Set only if it holds any."""
     origin: str | None = None
     """A hash of the host that was asked, or of the source of the function."""
+    fresh: list[str] | None = None
+    """The values in the request that a replay may rename: times that read "now", and new random UUIDs."""
     status_code: int
     headers: dict[str, str] | None = None
     response_hash: str
@@ -196,6 +201,16 @@ class CallFailed(InCase):
     request: str | None = None
     identity_hash: str | None = None
     duration_ms: float | None = None
+
+
+class ValueRenamed(InCase):
+    """A recorded call was matched with another value in place of this one. It is in no cassette or digest."""
+
+    type: Literal["ValueRenamed"] = "ValueRenamed"
+    name: Literal["time", "uuid", "volatile"]
+    expected: str
+    """The recorded value."""
+    actual: str
 
 
 class OutputRejected(InCase):
@@ -243,7 +258,7 @@ class CaseFinished(InCase):
 Finding = CallFailed | OutputRejected | VerdictRecorded | ScoreRecorded | ArtifactProduced
 """What a cassette keeps of a case besides its answered calls."""
 CaseEvent = CallFinished | Finding
-Event = RunStarted | ServiceIdentified | RunFinished | AttemptFailed | CaseEvent | CaseFinished
+Event = RunStarted | ServiceIdentified | RunFinished | AttemptFailed | ValueRenamed | CaseEvent | CaseFinished
 TaggedFinding = Annotated[Finding, Field(discriminator="type")]
 
 

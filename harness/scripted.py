@@ -1,7 +1,6 @@
 """A scripted model server on loopback, in every protocol, for tests and demos. Runs label its answers as scripted."""
 
 import json
-import os
 import ssl
 import sys
 import threading
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from harness.encoding import dumps
 from harness.services.model import ModelRequest
 from harness.services.protocols import CHAT
-from harness.services.protocols.base import CHOICE_KEY, Answer, choice_schema, event_stream
+from harness.services.protocols.base import CHOICE_KEY, choice_schema, event_stream
 from harness.services.service import HttpRequest
 
 Json = dict[str, Any]
@@ -115,9 +114,9 @@ def _response(asked: Asked, said: Said) -> Raw:
     # Words stand in for tokens.
     tokens = len(asked.prompt.split()), len(str(said.message.get("content") or "").split())
     completion = _completion(model_request.fields.get("model"), said, *tokens)
-    if protocol.name not in _IN_PROTOCOL:
+    if protocol is CHAT or protocol.kind != "chat":
         return _streamed(completion) if streaming.get("stream") else Raw(200, completion)
-    reply = _IN_PROTOCOL[protocol.name](CHAT.answer(completion), *tokens)
+    reply = protocol.reply(CHAT.answer(completion))
     content_type, text = protocol.serve(dumps(reply), reply, streaming)
     return Raw(200, text, {"content-type": content_type})
 
@@ -139,63 +138,6 @@ def _streamed(completion: Json) -> Raw:
     chunks.append(head | {"choices": [], "usage": completion["usage"]})
     content_type, events = event_stream((("", chunk) for chunk in chunks), "data: [DONE]\n\n")
     return Raw(200, events, {"content-type": content_type})
-
-
-def _new_id(prefix: str) -> str:
-    return f"{prefix}_{os.urandom(12).hex()}"
-
-
-def _as_response(answer: Answer, prompt_tokens: int, reply_tokens: int) -> Json:
-    text = {"type": "output_text", "text": answer.text, "annotations": []}
-    output: list[Json] = [{"type": "message", "role": "assistant", "content": [text]}] if answer.text else []
-    for call in answer.tool_calls:
-        output.append({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments})
-    is_cut = answer.finish_reason == "length"
-    return {
-        "id": _new_id("resp"),
-        "object": "response",
-        "created_at": 0,
-        "model": answer.model,
-        "status": "incomplete" if is_cut else "completed",
-        "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
-        "output": [item | {"id": _new_id("item"), "status": "completed"} for item in output],
-        "usage": {
-            "input_tokens": prompt_tokens,
-            "output_tokens": reply_tokens,
-            "total_tokens": prompt_tokens + reply_tokens,
-        },
-    }
-
-
-def _as_message(answer: Answer, prompt_tokens: int, reply_tokens: int) -> Json:
-    blocks: list[Json] = [{"type": "text", "text": answer.text}] if answer.text else []
-    for call in answer.tool_calls:
-        blocks.append({"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)})
-    stop_reasons = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
-    return {
-        "id": _new_id("msg"),
-        "type": "message",
-        "role": "assistant",
-        "model": answer.model,
-        "content": blocks,
-        "stop_reason": stop_reasons.get(answer.finish_reason or "", "end_turn"),
-        "usage": {"input_tokens": prompt_tokens, "output_tokens": reply_tokens},
-    }
-
-
-def _as_candidates(answer: Answer, prompt_tokens: int, reply_tokens: int) -> Json:
-    parts: list[Json] = [{"text": answer.text}] if answer.text else []
-    parts += [{"functionCall": {"name": call.name, "args": json.loads(call.arguments)}} for call in answer.tool_calls]
-    reason = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}.get(answer.finish_reason or "", "STOP")
-    return {
-        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason, "index": 0}],
-        "usageMetadata": {"promptTokenCount": prompt_tokens, "candidatesTokenCount": reply_tokens},
-        "modelVersion": answer.model,
-        "responseId": _new_id("response"),
-    }
-
-
-_IN_PROTOCOL = {"openai-responses": _as_response, "anthropic": _as_message, "gemini": _as_candidates}
 
 
 class _Server(ThreadingHTTPServer):

@@ -28,6 +28,18 @@ F = TypeVar("F", bound=CaseFunction)
 _SECRET = re.compile(r"pydantic\.types\.Secret")
 
 
+def compiled_patterns(volatile: Sequence[str | re.Pattern[str]]) -> list[re.Pattern[str]]:
+    patterns = []
+    for given in [volatile] if isinstance(volatile, str | re.Pattern) else volatile:
+        try:
+            patterns.append(re.compile(given))
+        except re.error as error:
+            raise InputError(f"The volatile pattern {given!r} is not a regular expression: {error}.") from None
+        if patterns[-1].fullmatch(""):
+            raise InputError(f"The volatile pattern {given!r} matches the empty text. Make it ask for something.")
+    return patterns
+
+
 class NoSettings(Frozen):
     pass
 
@@ -43,6 +55,7 @@ class Suite:
         endpoints: Sequence[Endpoint | str] = (),
         summary: Mapping[str, str] | None = None,
         exports: Mapping[str, str] | None = None,
+        volatile: Sequence[str | re.Pattern[str]] = (),
     ) -> None:
         """
         cases: a file beside the suite's own, dicts that each have an "id", or a function from the settings to those.
@@ -50,6 +63,7 @@ class Suite:
         tools: aliases for `ctx.exec`, each found and proven before a live run pays for anything.
         summary: titles and SQL, shown after a run and in its report. `getvariable('run')` is the run's id.
         exports: file names and SQL that gives their lines, for `harness export --artifacts`.
+        volatile: regular expressions for values that differ in every run, and that a replay may rename.
         """
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InputError(f"The suite name {name!r} names its cassette: use letters, digits, '-', '_' and '.'.")
@@ -66,6 +80,7 @@ class Suite:
         self.endpoints = [given if isinstance(given, Endpoint) else Endpoint(given) for given in endpoints]
         self.summary = dict(summary or {})
         self.exports = dict(exports or {})
+        self.volatile = compiled_patterns(volatile)
         self.function: CaseFunction | None = None
         file = sys._getframe(1).f_globals.get("__file__")
         self.folder = Path(file).absolute().parent if file else Path.cwd()

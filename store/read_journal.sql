@@ -17,7 +17,7 @@ FROM read_json($path, format = 'newline_delimited', maximum_object_size = $longe
     attempt: 'INTEGER', duration_ms: 'DOUBLE',
     expected: 'VARCHAR', actual: 'VARCHAR', decided_by: 'VARCHAR', value: 'DOUBLE',
     dimensions: 'MAP(VARCHAR, VARCHAR)', data: 'JSON',
-    identity_hash: 'VARCHAR', model: 'VARCHAR', origin: 'VARCHAR', answer: 'STRUCT(
+    identity_hash: 'VARCHAR', model: 'VARCHAR', origin: 'VARCHAR', fresh: 'VARCHAR[]', answer: 'STRUCT(
         text VARCHAR, reasoning VARCHAR, refusal VARCHAR, tool_calls STRUCT(id VARCHAR, name VARCHAR, arguments VARCHAR)[],
         finish_reason VARCHAR, alternatives VARCHAR[], cached_tokens INTEGER, reasoning_tokens INTEGER
     )',

@@ -8,7 +8,7 @@ WITH outdated AS (
     SELECT * EXCLUDE (format, data)
     FROM whole_events ANTI JOIN outdated USING (run_id, name)
     WHERE run_id IN (SELECT unnest($runs)) AND case_id IN (SELECT unnest($cases::JSON::VARCHAR[]))
-        AND if($paid, source = 'live' OR type = 'CaseFinished', type <> 'AttemptFailed')
+        AND if($paid, source = 'live' OR type = 'CaseFinished', type NOT IN ('AttemptFailed', 'ValueRenamed'))
 ), texts AS MATERIALIZED (
     FROM bodies WHERE rowid IN (
         SELECT rowid FROM bodies WHERE hash IN (SELECT unnest([request_hash, response_hash, content_hash]) FROM picked)

@@ -38,7 +38,8 @@ CREATE TABLE events (
     data JSON,
     identity_hash VARCHAR,  -- of a request without the ids that a server made, if it holds any
     model VARCHAR,
-    origin VARCHAR  -- a hash of the host that was asked, or of a function's source
+    origin VARCHAR,  -- a hash of the host that was asked, or of a function's source
+    fresh VARCHAR[]  -- the values in a request that a replay may rename
 );
 
 -- The exact text of each request, response and artifact, once however many runs hold it.

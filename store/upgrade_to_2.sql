@@ -2,4 +2,5 @@
 ALTER TABLE events ADD COLUMN identity_hash VARCHAR;
 ALTER TABLE events ADD COLUMN model VARCHAR;
 ALTER TABLE events ADD COLUMN origin VARCHAR;
+ALTER TABLE events ADD COLUMN fresh VARCHAR[];
 UPDATE log_format SET format = 2;

@@ -64,7 +64,7 @@ def test_a_first_chat_enters_at_most_twelve_files(project, server):
     project.spawn("record", "s.py")
     entered = project.value("SELECT content FROM artifacts").split()
     assert "harness.services.http" in entered
-    assert len(entered) <= 12, entered
+    assert len(entered) <= 12, " ".join(entered)
 
 
 @pytest.mark.parametrize("service", ["endpoint", "function"])
@@ -108,6 +108,7 @@ def test_a_worker_that_one_case_starts_for_all_ends_in_a_clear_error(project, se
 
     with pytest.raises(harness.HarnessError, match="give each case a worker of its own"):
         harness.record(suite_of(case, cases=3), concurrency=1)
+    assert isinstance(workers[0].exception(), harness.HarnessError)
 
 
 def test_nothing_is_patched_without_need_or_after_the_run(project, server):
@@ -134,7 +135,7 @@ def test_blocking_and_async_clients_share_one_rate_limit_and_never_deadlock(proj
     async def case(ctx, case):
         if case["id"] % 2:
             await ctx.chat("a")
-        with ctx.capture():
+        with ctx.capture("default"):
             httpx.post(f"{server.url}/chat/completions", json={"model": "m", "messages": []})
 
     arrivals = []

@@ -33,6 +33,13 @@ def _pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> di
     return dict(value.split("=", 1) for value in values)
 
 
+def _overrides(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[int, int | str]:
+    given = _pairs(context, parameter, values)
+    if bad := next((number for number in given if not number.isdecimal()), None):
+        raise click.BadParameter(f"{bad!r} is not the number of a call")
+    return {int(number): int(value) if value.isdecimal() else value for number, value in given.items()}
+
+
 def _shard(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, int] | None:
     if value is None:
         return None
@@ -58,6 +65,7 @@ running = together(
     store,
     click.option("--name", help="A label by which other commands can name the run."),
     click.option("--set", "settings", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="A suite setting."),
+    click.option("--volatile", multiple=True, metavar="REGEX", help="Values that differ in every run."),
     click.option("--concurrency", type=click.IntRange(1, 10_000), help="Cases at a time.  [default: 8]"),
     output_format,
 )
@@ -66,6 +74,18 @@ selecting = together(
     click.option("--only", multiple=True, metavar="ID", help="Take this case alone. Repeat it for several."),
     click.option("--shard", callback=_shard, metavar="I/N", help="Take the I-th of N stable shares of the cases."),
     click.option("--cluster", metavar="ADDRESS", help="Hand the shards to this Dask scheduler."),
+)
+
+forking = together(
+    click.option("--live-from", type=click.IntRange(1), metavar="N", help="Fork: go live from the case's Nth call."),
+    click.option(
+        "--override",
+        "overrides",
+        multiple=True,
+        callback=_overrides,
+        metavar="N=FILE|STATUS",
+        help="Fork: give the Nth call this answer. Later calls that the cassette lacks go live.",
+    ),
 )
 
 gating = together(

@@ -51,6 +51,7 @@ def record(suite: str, **given: Any) -> None:
 @click.command()
 @click.argument("suite")
 @click.option("--live", multiple=True, metavar="NAME", help="Call this tool, function or endpoint for real.")
+@options.forking
 @options.selecting
 @options.running
 @options.gating
@@ -58,7 +59,7 @@ def record(suite: str, **given: Any) -> None:
 def replay(suite: str, **given: Any) -> None:
     """Run SUITE from its cassette alone: no network, no engine, no key.
 
-    Verdicts are computed afresh. The endpoint options matter only with --live.
+    Verdicts are computed afresh. The endpoint options matter only with --live and in a fork.
     """
     _run(lambda **rest: plan_replay(load_suite(suite), **rest), **given)
 

@@ -40,12 +40,12 @@ _capturing: list["Case"] = []
 
 
 @contextlib.contextmanager
-def capture(case: "Case", endpoint: Endpoint | None) -> Iterator[None]:
+def capture(case: "Case", endpoint: Endpoint | None, *, records_errors: bool = False) -> Iterator[None]:
     _LIBRARIES.hold(case.run)
     expect_clients(case)
     _capturing.append(case)
     try:
-        with standing_at(case.place()._replace(capturing=True, endpoint=endpoint)):
+        with standing_at(case.place()._replace(capturing=True, endpoint=endpoint, records_errors=records_errors)):
             yield
     finally:
         _capturing.remove(case)

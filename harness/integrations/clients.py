@@ -53,7 +53,7 @@ def _takes(case: "Case", endpoint: Endpoint, asked: ModelRequest) -> bool:
     """Another provider's request goes to the endpoint only if that is set to its protocol."""
     if asked.protocol.key_header is None:
         return True
-    if case.run.plan.replays(endpoint.name):
+    if case.run.routes.replays(endpoint.name):
         return protocol_of(case.run.routes.recorded.get(endpoint.name, {})) is asked.protocol
     try:
         return case.run.registry.address(endpoint).protocol is asked.protocol

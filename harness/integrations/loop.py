@@ -15,6 +15,8 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from harness.clock import new_event_loop
+
 T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
 
@@ -47,7 +49,7 @@ class _Inbox:
 
 @functools.cache
 def _io_inbox() -> _Inbox:
-    loop = asyncio.new_event_loop()
+    loop = new_event_loop()
     # In an empty context, since it belongs to no case.
     contextvars.Context().run(threading.Thread(target=loop.run_forever, name="harness-io", daemon=True).start)
     return _Inbox(loop)

@@ -44,6 +44,7 @@ class Place(NamedTuple):
     capturing: bool = False
     endpoint: Endpoint | None = None
     """Where captured model calls go."""
+    records_errors: bool = False
 
 
 current: contextvars.ContextVar[Place | None] = contextvars.ContextVar("place", default=None)

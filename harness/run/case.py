@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import functools
 import threading
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from harness.clock import monotonic
 from harness.context import Context
 from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, text_hash
 from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, Refused, Rejected
@@ -43,8 +43,9 @@ _WORTH_ANOTHER_TRY = (401, 403, 404, 405)
 
 
 class Case:
-    def __init__(self, run: "Run", case_id: str, repeat: int) -> None:
+    def __init__(self, run: "Run", case_id: str, repeat: int, data: object = None) -> None:
         self.run = run
+        self.data = data
         self.id = case_id
         self.repeat = repeat
         self.trunk = Branch()
@@ -63,7 +64,7 @@ class Case:
         self.has_clients = False
         """Its threads may make calls."""
         self.closed = False
-        self.began = time.perf_counter()
+        self.began = monotonic()
         self._recordings = {
             recording: found
             for recording in (run.plan.earlier, run.plan.cassette)
@@ -387,11 +388,11 @@ class Case:
             await asyncio.sleep(0)
         if has_raised:
             self.tasks |= dict.fromkeys(self.started)
-        events, idle_since = len(self.events), time.monotonic()
+        events, idle_since = len(self.events), monotonic()
         while (tasks := self._running_tasks()) or self._in_flight:
             if self._in_flight or len(self.events) != events:
-                events, idle_since = len(self.events), time.monotonic()
-            elif time.monotonic() - idle_since > PATIENCE:
+                events, idle_since = len(self.events), monotonic()
+            elif monotonic() - idle_since > PATIENCE:
                 if not has_raised:
                     self.stops.append(_left_running(tasks[0]))
                 return

@@ -6,11 +6,12 @@ import functools
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, Protocol, Unpack
 
+from harness.clock import new_event_loop
 from harness.context import Context
 from harness.errors import HarnessError, InputError
 from harness.integrations.loop import running_loop
@@ -49,10 +50,19 @@ def replay(
     only: Sequence[str] = (),
     shard: tuple[int, int] | None = None,
     live: Sequence[str] = (),
+    live_from: int | None = None,
+    overrides: Mapping[int, int | str | Path] | None = None,
     **options: Unpack[RunOptions],
 ) -> RunResult:
-    """Runs from the cassette alone, but for the services named in `live`."""
-    return execute(plan_replay(load_suite(suite), only=only, shard=shard, live=live, **options))
+    """Runs from the cassette alone, but for the services named in `live`.
+
+    `live_from` and `overrides` fork one case. Each override is a status, or a file that holds an answer.
+    """
+    return execute(
+        plan_replay(
+            load_suite(suite), only=only, shard=shard, live=live, live_from=live_from, overrides=overrides, **options
+        )
+    )
 
 
 def resume(run: str | None = None, *, suite: Suite | None = None, **options: Unpack[RunOptions]) -> RunResult:
@@ -77,7 +87,8 @@ def execute(plan: Plan, *watchers: Watcher) -> RunResult:
     def run() -> RunResult:
         with plan:
             try:
-                return asyncio.run(_execute(plan, watchers, stops))
+                with asyncio.Runner(loop_factory=new_event_loop) as runner:
+                    return runner.run(_execute(plan, watchers, stops))
             except SystemExit as error:
                 # asyncio lets it out of any task, and its code would pass for the run's.
                 raise HarnessError(
@@ -142,7 +153,7 @@ async def _run_cases(run: Run, function: CaseFunction, selection: Selection) -> 
         for done, (case_id, repeat, case) in enumerate(jobs, 1):
             if run.stopping:
                 return
-            await run.run_case(case_id, repeat, functools.partial(_run_function, function, case))
+            await run.run_case(case_id, repeat, functools.partial(_run_function, function, case), case)
             if done % _CASES_BETWEEN_PAUSES == 0 or plan.mode != "replay":
                 await asyncio.sleep(0)
 

@@ -12,12 +12,13 @@ from harness.encoding import as_text
 from harness.errors import HarnessError
 from harness.events import COMPLETE, SHARED, Facts, Mode, Policy, Recipe
 from harness.project import BUNDLED, DEFAULT_STORE
+from harness.run.fork import Fork, plan_fork
 from harness.services.secrets import MASK
 from harness.services.settings import LiveSettings, load_settings
 from harness.storage.cassette import Cassette
 from harness.storage.exporting import export_paid_calls
 from harness.storage.log import Log
-from harness.suite import Suite
+from harness.suite import Suite, compiled_patterns
 
 
 class RunOptions(TypedDict, total=False):
@@ -37,6 +38,7 @@ class RunOptions(TypedDict, total=False):
     backoff: float | str | None
     rate: float | None
     stream: bool | None
+    volatile: Sequence[str] | None
 
 
 class AlreadyFinished(HarnessError):
@@ -72,6 +74,7 @@ class Plan:
     """The ids in the log, if known already, which spares each of many runs from asking it."""
     folders: list[Path] = field(default_factory=list)
     """Where prompts/ and schemas/ are looked for."""
+    fork: Fork | None = None
     project: Path | None = field(default_factory=Path.cwd)
     """A folder of the project whose pyproject.toml may name the models."""
     resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
@@ -81,10 +84,6 @@ class Plan:
 
     def __exit__(self, *_: object) -> None:
         self.resources.close()
-
-    def replays(self, service: str) -> bool:
-        """Whether the cassette alone answers for this service."""
-        return self.policy.replay and service not in self.policy.live
 
 
 def plan_record(
@@ -112,6 +111,8 @@ def plan_replay(
     only: Sequence[str] = (),
     shard: tuple[int, int] | None = None,
     live: Sequence[str] = (),
+    live_from: int | None = None,
+    overrides: Mapping[int, int | str | Path] | None = None,
     **options: Unpack[RunOptions],
 ) -> Plan:
     path = Path(options.get("cassette") or default_cassette(suite.name))
@@ -122,7 +123,12 @@ def plan_replay(
         kept = {name: value for name, value in recorded.settings.items() if name in suite.settings.model_fields}
         settings = suite.read_settings(kept | dict(options.get("settings") or {}))
         recipe = _recipe(suite, recorded.model_copy(update={"shard": shard or recorded.shard}), settings, only)
-        plan = _plan(suite, recipe, "rerun" if live else "replay", Policy(replay=True, live=list(live)), options)
+        if live_from is None and not overrides:
+            plan = _plan(suite, recipe, "rerun" if live else "replay", Policy(replay=True, live=list(live)), options)
+        else:
+            plan = _plan(suite, recipe, "fork", Policy(live=list(live)), options)
+            plan.fork = plan_fork(cassette, recipe.only, live_from, overrides or {})
+            plan.pinned = cassette.header.services
         plan.cassette, plan.cassette_path = cassette, path
         _check_live_names(cassette, live)
         plan.resources = on_error.pop_all()
@@ -180,6 +186,10 @@ def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: Run
         live = LiveSettings(concurrency=max(1, options.get("concurrency") or LiveSettings().concurrency))
     else:
         live = load_settings(options)
+    if volatile := compiled_patterns(options.get("volatile") or ()):
+        recipe = recipe.model_copy(
+            update={"volatile": sorted({*recipe.volatile, *(each.pattern for each in volatile)})}
+        )
     store = Path(options.get("store") or DEFAULT_STORE)
     cassette = Path(options.get("cassette") or default_cassette(suite.name, recipe.shard))
     if store.suffix.lower() in (".json", ".jsonl", ".csv", ".tsv", ".parquet"):
@@ -270,7 +280,7 @@ def _chain_to_resume(log: Log, run: str | None) -> list[str]:
     chains = log.select(
         """
         SELECT list(run_id ORDER BY started_at) AS ids, last(status ORDER BY started_at), last(mode ORDER BY started_at)
-        FROM runs WHERE mode NOT IN ('replay', 'import')
+        FROM runs WHERE mode NOT IN ('replay', 'import', 'fork')
         GROUP BY coalesce(resumes, run_id) ORDER BY max(started_at) DESC
         """
     ).rows
@@ -278,7 +288,7 @@ def _chain_to_resume(log: Log, run: str | None) -> list[str]:
         run_id = log.resolve(run)
         chains = [chain for chain in chains if run_id in chain[0]]
     if not chains:
-        which = f"Run {run} is a replay or an import" if run else f"{log.name} has no recording"
+        which = f"Run {run} is a replay, a fork or an import" if run else f"{log.name} has no recording"
         raise HarnessError(f"{which}, so there is nothing to resume. `harness record --reuse` adds to a cassette.")
     ids, status, mode = chains[0]
     if status == "running":

@@ -40,9 +40,14 @@ class Routes:
         self._identifying: dict[Service, asyncio.Task[Route]] = {}
         self.recorded = plan.cassette.header.services if plan.cassette else {}
 
+    def replays(self, service: str) -> bool:
+        """Whether the cassette alone answers for this service."""
+        policy = self._plan.policy
+        return policy.replay and service not in policy.live
+
     async def find(self, service: Service) -> Route:
         plan = self._plan
-        if plan.replays(service.name):
+        if self.replays(service.name):
             assert plan.cassette is not None
             recorded = self.recorded.get(service.name)
             if change := service.change_since(recorded or {}):

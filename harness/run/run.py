@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import functools
+import re
 import subprocess
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
+from harness.clock import monotonic
 from harness.context import Context
 from harness.errors import HarnessError, LogError, Refused
 from harness.events import (
@@ -58,6 +59,7 @@ class Run:
         self.settings = plan.suite.settings_from(plan.recipe.settings)
         self.result = RunResult(new_run_id(), plan.mode, plan.recipe, plan.store, plan.cassette_path, total)
         self.library = Library(plan.folders)
+        self.volatile = [*plan.suite.volatile, *map(re.compile, plan.recipe.volatile)]
         self.secrets = _secrets(plan)
         self.registry = Registry(plan.live, self.secrets, plan.project)
         self.tools = {tool.name: tool for tool in plan.suite.tools}
@@ -97,7 +99,7 @@ class Run:
 
     async def prove_tools(self) -> None:
         """Before a live run pays for anything."""
-        tools = [tool for tool in self.tools.values() if not self.plan.replays(tool.name)]
+        tools = [tool for tool in self.tools.values() if not self.routes.replays(tool.name)]
         with explained(f"Cannot check the tools of suite {self.plan.suite.name!r}"):
             routes = await asyncio.gather(
                 *(self.routes.find(self.registry.service(ToolService, tool)) for tool in tools)
@@ -106,8 +108,9 @@ class Run:
             if route.unavailable and route.facts is None:
                 raise HarnessError(self.secrets.remove_from_message(str(route.unavailable)))
 
-    def open_case(self, case_id: str, repeat: int = 0) -> Case:
-        case = Case(self, case_id, repeat)
+    def open_case(self, case_id: str, repeat: int = 0, data: object = None) -> Case:
+        """data: what the case was given. No id that stands there is ever renamed."""
+        case = Case(self, case_id, repeat, data)
         self.open_cases.add(case)
         return case
 
@@ -116,10 +119,12 @@ class Run:
         self.open_cases.discard(case)
         if case.recorded:
             self._recorded_digests.append(case.recorded.digest)
-        return self._add((case.id, case.repeat), status, message, case.events, time.perf_counter() - case.began)
+        return self._add((case.id, case.repeat), status, message, case.events, monotonic() - case.began)
 
-    async def run_case(self, case_id: str, repeat: int, body: Callable[[Context], Awaitable[object]]) -> CaseResult:
-        case = self.open_case(case_id, repeat)
+    async def run_case(
+        self, case_id: str, repeat: int, body: Callable[[Context], Awaitable[object]], data: object = None
+    ) -> CaseResult:
+        case = self.open_case(case_id, repeat, data)
         case.trunk.task = asyncio.current_task()
         raised = None
         outside = current.set(case.root)
@@ -184,7 +189,7 @@ class Run:
 
     def _start(self) -> None:
         plan, resources = self.plan, self.resources
-        if not plan.policy.replay:
+        if not (plan.policy.replay or plan.fork):
             self._writer = resources.enter_context(CassetteWriter(plan.cassette_path))
         self.journal = Journal(plan.store, self.result.run_id, secrets=self.secrets)
         self.routes = Routes(plan, self.journal)
@@ -199,7 +204,7 @@ class Run:
             self.journal.discard()
             raise
         resources.callback(self._close_log)
-        if plan.mode != "replay":
+        if plan.mode not in ("replay", "fork"):
             self.journal.way_out = f"run `harness resume {self.result.run_id}`, which keeps what was written"
         guard.FORGOTTEN_AWAITS.hold(self)
         if plan.policy.replay:
@@ -216,6 +221,7 @@ class Run:
         except Refused as refusal:
             raise HarnessError(str(refusal)) from None
         if self.plan.mode != "replay":
+            self.registry.project  # noqa: B018 (as it is when the run starts, and not when a call first needs it)
             # Read now, so that a key in it is known before any event could hold it. It need not be set, or used.
             with contextlib.suppress(Refused):
                 self.registry.address(self.registry.endpoint(DEFAULT))

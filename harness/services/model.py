@@ -20,7 +20,7 @@ from harness.services.protocols.base import CHOICE_KEY, MALFORMED, Answer, Json,
 from harness.services.protocols.openai_chat import DIALECTS
 from harness.services.retry import AttemptError, Attempts
 from harness.services.service import SCRIPTED, Declared, HttpRequest, Registry, Request, Response, Service
-from harness.services.settings import Address, project_model, stated_settings, variable
+from harness.services.settings import DEFAULT, Address, stated_settings, variable
 
 TEMPERATURE = 0.7
 """What Qwen advises with thinking off."""
@@ -149,7 +149,14 @@ class ModelEndpoint(_ModelServer):
         return super().change_since(recorded)
 
     def _project_model(self) -> str | None:
-        return project_model(self.name, self.declared.declared, self.registry.project)
+        """The one that pyproject.toml or the suite names."""
+        project, declared = self.registry.project, self.declared.declared
+        endpoints = project.get("endpoints")
+        own = project if self.name == DEFAULT else endpoints.get(self.name) if isinstance(endpoints, dict) else None
+        own = own if isinstance(own, dict) else {}
+        has_address = declared.base_url or own.get("base_url") or own.get("base-url")
+        model = own.get("model") or declared.model or (None if has_address else project.get("model"))
+        return model.strip() if isinstance(model, str) else None
 
     def presume(self, recorded: Facts) -> Facts:
         """A model that the user names wins, so that another model's answers are never served in its place."""

@@ -10,11 +10,11 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.clock import monotonic
 from harness.encoding import MAX_REPLY_BYTES, MAX_TOOL_OUTPUT_BYTES, MEGABYTE
 from harness.errors import Refused
 from harness.services import janitor
@@ -119,7 +119,7 @@ async def run_process(
             )
         try:
             _JANITOR.tell(root, process.pid)
-            timed_out = await _watch(process, outputs, time.monotonic() + timeout)
+            timed_out = await _watch(process, outputs, monotonic() + timeout)
         finally:
             janitor.kill_family(process.pid, is_running=process.returncode is None)
             await process.wait()
@@ -150,5 +150,5 @@ async def _watch(process: asyncio.subprocess.Process, outputs: Sequence[Path], d
                 await process.wait()
         if sum(path.stat().st_size for path in outputs) > MAX_TOOL_OUTPUT_BYTES:
             raise Refused(f"It printed more than the limit of {MAX_TOOL_OUTPUT_BYTES // MEGABYTE} MB.")
-        if process.returncode is not None or time.monotonic() > deadline:
+        if process.returncode is not None or monotonic() > deadline:
             return process.returncode is None

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import logging
 import random
-import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from harness.clock import monotonic
 from harness.encoding import for_terminal
 from harness.errors import Blocked, Refused
 from harness.services.secrets import Secrets
@@ -64,12 +64,12 @@ class Attempts:
 
     def __init__(self, on_failure: Callable[["Attempts", AttemptError], None] | None = None) -> None:
         self.number = 0
-        self._began = time.perf_counter()
+        self._began = monotonic()
         self._on_failure = on_failure
 
     def begin(self) -> None:
         self.number += 1
-        self._began = time.perf_counter()
+        self._began = monotonic()
 
     def failed(self, error: AttemptError) -> None:
         if self._on_failure:
@@ -77,7 +77,7 @@ class Attempts:
 
     def elapsed_ms(self) -> float:
         """Since the latest attempt began, so that waiting in line is not counted as latency."""
-        return round((time.perf_counter() - self._began) * 1000, 2)
+        return round((monotonic() - self._began) * 1000, 2)
 
 
 class Line:
@@ -146,12 +146,12 @@ class Line:
         return answer
 
     async def _try(self, attempt: Callable[[], Awaitable[T]], attempts: Attempts) -> T:
-        if self._gap or self._paused_until > time.monotonic():
+        if self._gap or self._paused_until > monotonic():
             await self._wait_for_turn()
         if self._down.is_set():
             raise self._blocked(self._cause)
         attempts.begin()
-        sent_at = time.monotonic()
+        sent_at = monotonic()
         try:
             answer = await attempt()
         except AttemptError as error:
@@ -170,7 +170,7 @@ class Line:
         self._gap = max(self._least_gap, self._gap * 0.95 if self._gap > 0.001 else 0)
 
     def _note_failure(self, error: AttemptError, sent_at: float) -> None:
-        now, settings = time.monotonic(), self._settings
+        now, settings = monotonic(), self._settings
         self._failing_since = self._failing_since or now
         if error.retry_after > max(_LONGEST_RETRY_AFTER, settings.wait):
             self._go_down(f"{error} It asks for {error.retry_after:.0f} s; --wait allows that.")
@@ -214,11 +214,11 @@ class Line:
     async def _wait_for_turn(self) -> None:
         async with self._turn:
             while not self._down.is_set():
-                remaining = max(self._last_sent + self._gap, self._paused_until) - time.monotonic()
+                remaining = max(self._last_sent + self._gap, self._paused_until) - monotonic()
                 if remaining <= 0:
                     break
                 await self._sleep(remaining)
-            self._last_sent = time.monotonic()
+            self._last_sent = monotonic()
 
     def _stop_rule(self) -> Callable[["RetryCallState"], bool]:
         """Under --wait, only failures while other calls are answered use up a call's retries."""
@@ -230,7 +230,7 @@ class Line:
             answers_seen = self._answers
             if state.attempt_number <= RETRIES:
                 return False
-            now = time.monotonic()
+            now = monotonic()
             if own_failures >= RETRIES or now >= (self._failing_since or now) + self._settings.wait:
                 return True
             self._say_waiting(self._settings.wait, _error_of(state))

@@ -14,7 +14,7 @@ from harness.events import CallFinished, Facts, Kind, Source
 from harness.services.protocols import STORED_AS
 from harness.services.protocols.base import MALFORMED, Answer, Protocol
 from harness.services.secrets import Secrets
-from harness.services.settings import DEFAULT, Address, EndpointSettings, LiveSettings, locate
+from harness.services.settings import DEFAULT, Address, EndpointSettings, LiveSettings, locate, project_settings
 
 if TYPE_CHECKING:
     import ssl
@@ -104,12 +104,14 @@ class Call(NamedTuple):
     branch: str | None = None
     prompt: str | None = None
     identity_hash: str | None = None
+    fresh: list[str] | None = None
 
     @classmethod
     def of(cls, event: CallFinished) -> "Call":
         request = Request(event.kind, event.name, event.target, event.request, origin=event.origin)
         response = Response(event.status_code, event.response, event.headers)
-        return cls(event.step, event.occurrence, request, response, event.branch, event.prompt, event.identity_hash)
+        extras = event.branch, event.prompt, event.identity_hash, event.fresh
+        return cls(event.step, event.occurrence, request, response, *extras)
 
     def event(self, case_id: str, repeat: int, position: str, source: Source, **timing: Any) -> CallFinished:
         request, response = self.request, self.response
@@ -130,6 +132,7 @@ class Call(NamedTuple):
             request=request.body,
             identity_hash=self.identity_hash,
             origin=request.origin,
+            fresh=self.fresh,
             status_code=response.status,
             headers=None if response.headers is None else dict(response.headers),
             response_hash=response_hash,
@@ -277,7 +280,7 @@ class Registry:
     """The services of one run, and what their live calls share."""
 
     def __init__(self, settings: LiveSettings, secrets: Secrets, project: Path | None = None) -> None:
-        self.project = project
+        self._project = project
         self.settings = settings
         self.secrets = secrets
         self._declared: dict[Hashable, Declared] = {}
@@ -292,6 +295,11 @@ class Registry:
         from harness.services.http import Network
 
         return Network(self.settings, self.secrets)
+
+    @cached_property
+    def project(self) -> dict[str, Any]:
+        """The settings in pyproject.toml, whatever flags and variables say."""
+        return project_settings(self._project)[1] if self._project else {}
 
     def endpoint(self, name: str) -> Endpoint:
         """The endpoint that was declared under this name, or else one that only settings describe."""

@@ -119,7 +119,7 @@ def variable(endpoint: str, field: str) -> str:
 
 
 def load_settings(flags: Mapping[str, object]) -> LiveSettings:
-    project_file, values = _project_settings(Path.cwd())
+    project_file, values = project_settings(Path.cwd())
     places = {field: f"{project_file}: [tool.harness] {field}" for field in values}
     for field in LiveSettings.model_fields:
         if flags.get(field) is not None:
@@ -129,18 +129,7 @@ def load_settings(flags: Mapping[str, object]) -> LiveSettings:
     return _validated(LiveSettings, values, places)
 
 
-def project_model(name: str, declared: EndpointSettings, project: Path | None) -> str | None:
-    """The model that pyproject.toml or the suite names, whatever flags and variables say."""
-    values = _project_settings(project)[1] if project else {}
-    endpoints = values.get("endpoints")
-    own = values if name == DEFAULT else endpoints.get(name) if isinstance(endpoints, dict) else None
-    own = own if isinstance(own, dict) else {}
-    has_address = declared.base_url or own.get("base_url") or own.get("base-url")
-    model = own.get("model") or declared.model or (None if has_address else values.get("model"))
-    return model.strip() if isinstance(model, str) else None
-
-
-def _project_settings(folder: Path) -> tuple[str | None, dict[str, Any]]:
+def project_settings(folder: Path) -> tuple[str | None, dict[str, Any]]:
     file = find_pyproject(str(folder))
     table = harness_table(file) if file else {}
     return file, {name: value for name, value in table.items() if name not in MANIFEST_KEYS}

@@ -12,6 +12,7 @@ import duckdb
 from filelock import FileLock
 from pydantic_core import to_json
 
+from harness.clock import monotonic
 from harness.encoding import text_hash
 from harness.errors import LogError
 from harness.events import LOG_FORMAT
@@ -67,7 +68,7 @@ def _views() -> tuple[str, str]:
 
 def connect(store: Path, *, read_only: bool, patience: float) -> Connection:
     """Waits up to `patience` seconds for whoever holds the file."""
-    deadline = time.monotonic() + patience
+    deadline = monotonic() + patience
     while True:
         try:
             return duckdb.connect(store.absolute(), read_only=read_only, config=_CONFIG)
@@ -78,7 +79,7 @@ def connect(store: Path, *, read_only: bool, patience: float) -> Connection:
             )
             if not held:
                 raise LogError(f"Cannot open the log {store}: {cause}\nRepair or move it, or use --store.") from error
-            if time.monotonic() >= deadline:
+            if monotonic() >= deadline:
                 raise LogHeld(
                     f"The log {store} is held by another program. Close that connection and try again; "
                     f"runs keep their events in the journal meanwhile.\n{cause.partition('. See also')[0]}"

@@ -109,7 +109,7 @@ def interaction_lines(key: CaseKey, calls: Sequence[Call]) -> bytes:
         uri = f"{kind}://{host}{path}" if kind in ("exec", "call") else f"http://{host}.invalid{path}"
         requests.append(VcrRequest(method, uri, call.request.body, {}))
         place = {"case": key[0], "repeat": key[1], "step": call.step, "kind": kind, "occurrence": call.occurrence}
-        if call.branch and call.step in steps_with_twins:
+        if call.branch and (call.fresh or call.step in steps_with_twins):
             place["branch"] = call.branch
         if call.prompt:
             place["prompt"] = call.prompt
@@ -118,6 +118,8 @@ def interaction_lines(key: CaseKey, calls: Sequence[Call]) -> bytes:
             place["origin"] = call.request.origin
         if call.identity_hash:
             place["identity"] = call.identity_hash
+        if call.fresh:
+            place["fresh"] = call.fresh
         status, text, headers = call.response.status, call.response.body, call.response.headers
         responses.append(
             {
@@ -155,6 +157,7 @@ def read_call(interaction: dict[str, Any]) -> Call:
         place.get("branch"),
         place.get("prompt"),
         place.get("identity"),
+        place.get("fresh"),
     )
 
 

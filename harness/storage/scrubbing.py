@@ -29,7 +29,7 @@ _IN_THE_LOG = {
         f"response_hash IN (SELECT response_hash FROM events WHERE {_OWN})",
         ["text", "reasoning", "refusal", "tool_calls", "alternatives"],
     ),
-    "events": (_OWN, ["target", "headers", "message", "expected", "actual", "dimensions", "data"]),
+    "events": (_OWN, ["target", "headers", "fresh", "message", "expected", "actual", "dimensions", "data"]),
 }
 
 

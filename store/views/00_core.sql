@@ -66,6 +66,11 @@ CREATE OR REPLACE VIEW scores AS
 SELECT run_id, case_id, repeat, step, position, name, value, dimensions
 FROM events WHERE type = 'ScoreRecorded';
 
+-- Each value that a recording held, and the one that stood for it in this run.
+CREATE OR REPLACE VIEW renamings AS
+SELECT run_id, case_id, repeat, step, name AS kind, expected AS recorded_value, actual AS new_value
+FROM whole_events WHERE type = 'ValueRenamed';
+
 -- Each artifact, with its content.
 CREATE OR REPLACE VIEW artifacts AS
 SELECT run_id, case_id, repeat, step, position, name, dimensions, content_hash, text AS content

@@ -47,3 +47,13 @@ def test_a_replaced_cassette_from_the_future_does_not_become_the_latest_run(proj
     server.script = lambda _: "wrong"
     project.harness("record", "echo.py", expect=1)
     assert "12 regressed" in project.harness("diff", expect=1).stdout
+
+
+def test_a_retry_ends_its_pause_under_a_frozen_clock(project, server):
+    answers = [Raw(502), "fine"]
+    server.script = lambda asked: answers.pop(0)
+    project.write(
+        "s.py",
+        ECHO_SUITE.replace("range(12)", "range(1)") + "    import freezegun\n    freezegun.freeze_time().start()\n",
+    )
+    assert "1 live" in project.spawn("record", "s.py", expect=1).stdout

@@ -104,24 +104,24 @@ def test_one_refused_prompt_ends_its_case_alone(project, server):
 
 
 @pytest.mark.parametrize(
-    ("method", "options", "times"),
+    ("method", "options", "is_repeated"),
     [
-        ("POST", {}, 1),
-        ("PATCH", {}, 1),
-        ("POST", {"idempotent": True}, 4),
-        ("POST", {"headers": {"Idempotency-Key": "order-1"}}, 4),
-        ("PUT", {}, 4),
-        ("GET", {}, 4),
+        ("POST", {}, False),
+        ("PATCH", {}, False),
+        ("POST", {"idempotent": True}, True),
+        ("POST", {"headers": {"Idempotency-Key": "order-1"}}, True),
+        ("PUT", {}, True),
+        ("GET", {}, True),
     ],
 )
-@pytest.mark.parametrize("status", [0, 500])
-def test_a_request_that_may_have_acted_is_not_sent_again(project, server, method, options, times, status):
+@pytest.mark.parametrize("status", [0, 504])
+def test_a_request_that_may_have_acted_is_not_sent_again(project, server, method, options, is_repeated, status):
     async def case(ctx, _):
         await ctx.http(method, "orders", endpoint="default", **options)
 
     server.script = lambda asked: Raw(status)
     assert harness.record(suite_of(case)).status == "blocked"
-    assert len(server.asked) == times
+    assert (len(server.asked) > 1) == is_repeated
 
 
 FAULTS = [

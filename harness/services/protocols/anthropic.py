@@ -19,6 +19,7 @@ from harness.services.protocols.base import (
     extracted_usage,
     image_url,
     inline_data,
+    new_id,
     parts_of,
     split_off,
     unfamiliar,
@@ -41,6 +42,7 @@ _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri",
 
 class Messages(Protocol):
     name = "anthropic"
+    reply_field = "content"
     target = "POST /v1/messages"
     path = re.compile(r"/messages$")
     key_header = "x-api-key"
@@ -100,6 +102,22 @@ class Messages(Protocol):
             return reply, False
         joined = [_block(blocks[index], deltas[index]) for index in sorted(blocks)]
         return reply | {"content": [*(reply.get("content") or ()), *joined]}, True
+
+    def reply(self, answer: Answer) -> Json:
+        prompt_tokens, reply_tokens, *_ = (count or 0 for count in answer.usage)
+        blocks: list[Json] = [{"type": "text", "text": answer.text}] if answer.text else []
+        for call in answer.tool_calls:
+            blocks.append({"type": "tool_use", "id": call.id, "name": call.name, "input": loads(call.arguments)})
+        stop_reasons = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+        return {
+            "id": new_id("msg"),
+            "type": "message",
+            "role": "assistant",
+            "model": answer.model,
+            "content": blocks,
+            "stop_reason": stop_reasons.get(answer.finish_reason or "", "end_turn"),
+            "usage": {"input_tokens": prompt_tokens, "output_tokens": reply_tokens},
+        }
 
     def answer(self, reply: Json) -> Answer:
         blocks = reply["content"]

@@ -1,6 +1,7 @@
 """What every protocol does, and the neutral terms in which the rest of the package sees a model call."""
 
 import functools
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -17,7 +18,8 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 CHOICE_KEY = "answer"
 """Where a server without grammars puts its choice."""
 
-_NATIVE = "native"
+NATIVE = "native"
+"""The field of a message that holds its own protocol's form of it."""
 _BASE64 = re.compile(r'"(?:data:([\w/.+-]*);base64,)?([\w+/-]{200,}+={0,2})"', re.ASCII)
 
 
@@ -73,6 +75,8 @@ class Protocol:
     """As a call stores it, whatever path it was sent to."""
     path: re.Pattern[str]
     """Finds the end of a URL's path."""
+    reply_field: str
+    """Where a reply holds what the model said."""
     streaming: Json = {"stream": True}
     """The fields with which `ctx.chat` asks for a stream."""
     key_header: str | None = None
@@ -130,6 +134,10 @@ class Protocol:
         """Raises one of MALFORMED for what is no reply."""
         raise NotImplementedError
 
+    def reply(self, answer: Answer) -> Json:
+        """A reply that no server gave: a scripted one, or a fork's."""
+        raise NotImplementedError
+
     def outcome(self, reply: Json, answer: Answer) -> object:
         """What digests and diffs compare: the answer without the ids and counts that a server adds."""
         tool_calls = [call[1:] for call in answer.tool_calls]
@@ -144,7 +152,7 @@ class Protocol:
                 {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
                 for call in answer.tool_calls
             ]
-        return said | {_NATIVE: {"stands_for": self._fingerprint(said), "message": self.own_message(reply)}}
+        return said | {NATIVE: {"stands_for": self._fingerprint(said), "message": self.own_message(reply)}}
 
     def own_message(self, reply: Json) -> Json:
         """With all that the server wants to see again, such as signed thinking."""
@@ -152,10 +160,10 @@ class Protocol:
 
     def history(self, question: Question) -> list[Mapping[str, Any]]:
         """The messages, each earlier reply in its own form if it came in this protocol and has not been edited."""
-        return [self._as_it_came(message) if _NATIVE in message else message for message in question.messages]
+        return [self._as_it_came(message) if NATIVE in message else message for message in question.messages]
 
     def _as_it_came(self, message: Mapping[str, Any]) -> Json:
-        said, native = split_off(dict(message), _NATIVE)[0], message[_NATIVE]
+        said, native = split_off(dict(message), NATIVE)[0], message[NATIVE]
         return native["message"] if native["stands_for"] == self._fingerprint(said) else said
 
     def _fingerprint(self, said: Json) -> str:
@@ -171,6 +179,10 @@ class Protocol:
     def events(self, reply: Json) -> Iterator[Json]:
         """A stream that joins into `reply`."""
         raise NotImplementedError
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"
 
 
 def split_off(body: Json, *names: str) -> tuple[Json, Json]:

@@ -24,6 +24,7 @@ from harness.services.protocols.base import (
     extracted_usage,
     image_url,
     inline_data,
+    new_id,
     parts_of,
     split_off,
     unfamiliar,
@@ -38,6 +39,7 @@ _SAMPLING = ("seed", "top_p", "top_k", "presence_penalty", "frequency_penalty")
 
 class Gemini(Protocol):
     name = "gemini"
+    reply_field = "candidates"
     target = "POST /v1beta/models:generateContent"
     path = re.compile(
         r"/(?:models|tunedModels)/(?P<model>[^/:]+)(?::|%3A)(?:generate|(?P<stream>streamGenerate))Content$"
@@ -114,6 +116,18 @@ class Gemini(Protocol):
             return reply, bool(_block_reason(reply))
         reply["candidates"] = [candidates[index] for index in sorted(candidates)]
         return reply, all(candidate.get("finishReason") for candidate in candidates.values())
+
+    def reply(self, answer: Answer) -> Json:
+        prompt_tokens, reply_tokens, *_ = (count or 0 for count in answer.usage)
+        parts: list[Json] = [{"text": answer.text}] if answer.text else []
+        parts += [{"functionCall": {"name": call.name, "args": loads(call.arguments)}} for call in answer.tool_calls]
+        reason = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}.get(answer.finish_reason or "", "STOP")
+        return {
+            "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason, "index": 0}],
+            "usageMetadata": {"promptTokenCount": prompt_tokens, "candidatesTokenCount": reply_tokens},
+            "modelVersion": answer.model,
+            "responseId": new_id("response"),
+        }
 
     def answer(self, reply: Json) -> Answer:
         model, usage = reply.get("modelVersion"), extracted_usage(reply, "google")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from harness.encoding import as_text, dumps, text_hash
 from harness.services.protocols.base import (
+    NATIVE,
     Answer,
     Json,
     Passage,
@@ -146,6 +147,7 @@ def _as_one_event(run: re.Match[str]) -> str:
 
 class ChatCompletions(Protocol):
     name = "openai-chat"
+    reply_field = "choices"
     target = "POST /v1/chat/completions"
     path = re.compile(r"/chat/completions$")
     streaming = {"stream": True, "stream_options": {"include_usage": True}}
@@ -214,6 +216,15 @@ class ChatCompletions(Protocol):
             if choice.get("error") or choice.get("finish_reason") in ("abort", "error"):
                 return choice.get("error") or f"The server ended the reply with {choice['finish_reason']!r}"
         return None
+
+    def history(self, question: Question) -> list[Mapping[str, Any]]:
+        """Every message has this protocol's form, so what rides along for another is left out."""
+        return [{name: said[name] for name in said if name != NATIVE} for said in question.messages]
+
+    def reply(self, answer: Answer) -> Json:
+        message: Json = {"role": "assistant", "content": answer.text}
+        choice = {"index": 0, "message": message, "finish_reason": answer.finish_reason}
+        return {"id": "", "object": "chat.completion", "created": 0, "model": answer.model, "choices": [choice]}
 
     def answer(self, reply: Json) -> Answer:
         first, *others = reply["choices"]

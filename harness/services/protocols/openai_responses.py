@@ -17,6 +17,7 @@ from harness.services.protocols.base import (
     constraint,
     extracted_usage,
     image_url,
+    new_id,
     parts_of,
     split_off,
     unfamiliar,
@@ -41,6 +42,7 @@ _STREAMED_CALLS = {
 
 class Responses(Protocol):
     name = "openai-responses"
+    reply_field = "output"
     target = "POST /v1/responses"
     path = re.compile(r"/responses$")
     hides_truncation = ("llamacpp",)
@@ -93,6 +95,28 @@ class Responses(Protocol):
 
     def fault(self, reply: Json) -> Any:
         return "The response failed" if reply.get("status") == "failed" else None
+
+    def reply(self, answer: Answer) -> Json:
+        prompt_tokens, reply_tokens, *_ = (count or 0 for count in answer.usage)
+        text = {"type": "output_text", "text": answer.text, "annotations": []}
+        output: list[Json] = [{"type": "message", "role": "assistant", "content": [text]}] if answer.text else []
+        for call in answer.tool_calls:
+            output.append({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments})
+        is_cut = answer.finish_reason == "length"
+        return {
+            "id": new_id("resp"),
+            "object": "response",
+            "created_at": 0,
+            "model": answer.model,
+            "status": "incomplete" if is_cut else "completed",
+            "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
+            "output": [item | {"id": new_id("item"), "status": "completed"} for item in output],
+            "usage": {
+                "input_tokens": prompt_tokens,
+                "output_tokens": reply_tokens,
+                "total_tokens": prompt_tokens + reply_tokens,
+            },
+        }
 
     def answer(self, reply: Json) -> Answer:
         items = reply["output"]

@@ -1,0 +1,95 @@
+"""A fork replays one case up to a call, and goes on from there with other answers."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness.encoding import counted, dumps, loads
+from harness.errors import HarnessError, InputError
+from harness.events import SHARED
+from harness.services.protocols import STORED_AS
+from harness.services.protocols.base import MALFORMED, Answer, Json, Protocol, Usage
+from harness.services.service import Call, Response
+from harness.storage.cassette import Cassette
+from harness.tables import read_text
+
+OVERRIDDEN = "an override, not a service"
+_NO_CASE = "A fork is of one case. Name it with --only."
+
+
+class Fork(NamedTuple):
+    case_id: str
+    live_from: int | None
+    overrides: dict[int, Response]
+    """By the number that `harness show` gives the call."""
+
+
+def plan_fork(
+    cassette: Cassette, only: Sequence[str], live_from: int | None, overrides: Mapping[int, int | str | Path]
+) -> Fork:
+    ids = set(only) or {case_id for case_id, _ in cassette if not case_id.startswith(SHARED)}
+    if len(ids) != 1:
+        raise HarnessError(_NO_CASE)
+    [case_id] = ids
+    if cassette.header.recipe.repeat > 1:
+        raise HarnessError(f"{cassette.path} holds several repeats of each case, whose calls are numbered apart.")
+    if (found := cassette.case((case_id, 0))) is None:
+        raise HarnessError(f"{cassette.path} does not hold the case {case_id!r}.")
+    calls = found[1]
+    for number in [*overrides, *([] if live_from is None else [live_from])]:
+        # Going live after the last call lets a case that has grown go on.
+        if not 1 <= number <= len(calls) + (number not in overrides):
+            raise HarnessError(f"The case {case_id!r} has {counted(len(calls), 'call')}, so none is number {number}.")
+    if live_from is not None and (late := [number for number in overrides if number > live_from]):
+        raise HarnessError(f"--override {min(late)} comes after --live-from {live_from}, so it may never be asked.")
+    answers = {number: _in_place_of(calls[number - 1], given) for number, given in overrides.items()}
+    return Fork(case_id, live_from, answers)
+
+
+def _in_place_of(call: Call, given: int | str | Path) -> Response:
+    if isinstance(given, int):
+        return _with_status(call, given)
+    kind, text = call.request.kind, read_text(Path(given))
+    if protocol := STORED_AS.get((kind, call.request.target)):
+        return Response(200, _as_reply(protocol, text, given))
+    if kind == "exec":
+        return Response(200, dumps({"exit_code": 0, "stdout": text, "stderr": ""}))
+    if kind == "call":
+        return Response(200, dumps(_json_or_text(text)))
+    return Response(200, text, call.response.headers)
+
+
+def _with_status(call: Call, status: int) -> Response:
+    if call.request.kind == "exec":
+        return Response(200, dumps({"exit_code": status, "stdout": "", "stderr": ""}))
+    lowest = 200 if call.request.kind == "http" else 400
+    if not lowest <= status <= 599:
+        raise HarnessError(f"--override: a {call.request.kind} call takes a status from {lowest} to 599, or a file.")
+    message = f"Overridden with the status {status}."
+    if call.request.kind == "call":
+        return Response(500, dumps({"error": "RuntimeError", "message": message}))
+    return Response(status, dumps({"error": {"message": message}}))
+
+
+def _as_reply(protocol: Protocol, text: str, file: str | Path) -> str:
+    """The file is a whole reply if it reads as one, and otherwise what the model says."""
+    whole = _json_or_text(text)
+    try:
+        if protocol.kind != "chat" or (isinstance(whole, dict) and _has_a_replys_shape(protocol, whole)):
+            protocol.answer(whole)
+            return dumps(whole)
+    except MALFORMED:
+        raise InputError(f"{file} is not a whole reply in the protocol {protocol.name}.") from None
+    return dumps(protocol.reply(Answer(text.removesuffix("\n"), "", "", (), "stop", "override", Usage())))
+
+
+def _has_a_replys_shape(protocol: Protocol, whole: Json) -> bool:
+    said = whole.get(protocol.reply_field)
+    return isinstance(said, list) and any(isinstance(item, dict) for item in said)
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return loads(text)
+    except ValueError:
+        return text.removesuffix("\n")
