@@ -1,8 +1,9 @@
 """Makes calls of what other people's HTTP clients send, blocking or async, from any thread or event loop."""
 
+import contextlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -45,7 +46,9 @@ async def exchange(case: "Case", endpoint: Endpoint | None, http: HttpRequest) -
         route = await case.route(OwnServer, Captured(http.url))
         request = asked.request(Captured.name, web.without_key_fields(asked.fields))
         request.origin = web.origin_of(http.url)
-        response = _served(asked, await case.call(route, request))
+        response = _served(asked, await case.call(route, request, by_a_client=True))
+    if response.status == web.NO_RESPONSE:
+        raise ConnectionError("The server gave no response.")
     return Answered(response.status, *web.headers_and_content(response))
 
 
@@ -64,19 +67,20 @@ def _takes(case: "Case", endpoint: Endpoint, asked: ModelRequest) -> bool:
 async def _ask_endpoint(case: "Case", endpoint: Endpoint, asked: ModelRequest) -> Response:
     route = await case.route(ModelEndpoint, endpoint)
     asked.fields["model"] = asked.fields.get("model") or case.facts(route).get("model")
-    return await case.call(route, asked.seeded(endpoint.name))
+    return await case.call(route, asked.seeded(endpoint.name), by_a_client=True)
 
 
 async def _ask_web(case: "Case", endpoint: Endpoint | None, http: HttpRequest) -> Response:
     parts = urlsplit(http.url)
     is_from_the_sdk = parts.hostname in _SDK_HOSTS or "OpenAI/" in http.headers.get("user-agent", "")
     if endpoint is None or not is_from_the_sdk:
-        return await case.call(await case.route(WebService, AnyHost()), WebRequest(http).request(AnyHost.name))
+        route = await case.route(WebService, AnyHost())
+        return await case.call(route, WebRequest(http).request(AnyHost.name), by_a_client=True)
     path = parts._replace(scheme="", netloc="", path=re.sub(r"^.*/v1(?=/)", "", parts.path)).geturl()
     # The code's own key was meant for another host.
     headers = {name: http.headers[name] for name in _SAFE_ELSEWHERE if name in http.headers}
     asked = WebRequest(http._replace(url=path, headers=headers, follows_redirects=True), in_api=True)
-    return await case.call(await case.route(WebService, endpoint), asked.request(endpoint.name))
+    return await case.call(await case.route(WebService, endpoint), asked.request(endpoint.name), by_a_client=True)
 
 
 def _was_recorded_as_plain_http(case: "Case", asked: ModelRequest) -> bool:
@@ -164,7 +168,8 @@ def answer_httpx(
     case: "Case", endpoint: Endpoint | None, request: Any, connection: Callable[[], Connection] | None
 ) -> Any:
     http = HttpRequest(request.method, str(request.url), dict(request.headers), request.read(), connection=connection)
-    return _httpx_response(request, block_on(exchange(case, endpoint, http)))
+    with _failing_as_httpx(request):
+        return _httpx_response(request, block_on(exchange(case, endpoint, http)))
 
 
 async def answer_httpx_async(
@@ -172,10 +177,23 @@ async def answer_httpx_async(
 ) -> Any:
     content = await request.aread()
     http = HttpRequest(request.method, str(request.url), dict(request.headers), content, connection=connection)
-    return _httpx_response(request, await exchange(case, endpoint, http))
+    with _failing_as_httpx(request):
+        return _httpx_response(request, await exchange(case, endpoint, http))
+
+
+@contextlib.contextmanager
+def _failing_as_httpx(request: Any) -> Iterator[None]:
+    try:
+        yield
+    except ConnectionError as error:
+        raise _library_of(request).ConnectError(str(error), request=request) from None
+
+
+def _library_of(request: Any) -> Any:
+    return httpx if isinstance(request, httpx.Request) else sys.modules["httpx2"]
 
 
 def _httpx_response(request: Any, answered: Answered) -> Any:
-    library = httpx if isinstance(request, httpx.Request) else sys.modules["httpx2"]
+    library = _library_of(request)
     headers = [(name, value.encode()) for name, value in answered.headers]
     return library.Response(answered.status, headers=headers, stream=library.ByteStream(answered.content))

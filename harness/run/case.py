@@ -162,12 +162,18 @@ class Case:
             self._log_stop(stop, route.service, where)
             raise
 
-    async def call(self, route: Route, draft: Draft, prompt: str | None = None) -> Response:
-        """The code gets a live response as the service gave it. Only the stored copy is masked."""
+    async def call(
+        self, route: Route, draft: Draft, prompt: str | None = None, *, by_a_client: bool = False
+    ) -> Response:
+        """The code gets a live response as the service gave it. Only the stored copy is masked.
+
+        by_a_client: the code's own client asks, and can be handed an error.
+        """
         place = self.place()
         where, step = self.where(place), place.step
         branch = place.branch.name if place.branch else ""
         occurrence, request = self._identify(draft, step, branch)
+        request.records_errors = by_a_client and place.records_errors
         source: Source = "recording"
         timing: dict[str, Any] = {}
         try:

@@ -90,7 +90,9 @@ class RunResult:
     counts: dict[Status, int] = field(default_factory=lambda: dict.fromkeys(STATUSES, 0))
     verdicts: Counter[str] = field(default_factory=Counter)
     calls: Counter[str] = field(default_factory=Counter)
-    """By source: live or recording."""
+    """By source: live, recording or override."""
+    renamed: Counter[str] = field(default_factory=Counter)
+    """How many recorded values had another in their place, by kind: time, uuid or volatile."""
     answered_by: list[str] = field(default_factory=list)
     cassette_written: bool = False
     logged: bool = True

@@ -84,7 +84,13 @@ class _ModelServer(Service):
         http = self._addressed(asked)
         line = self.registry.network.line(self.name, urlsplit(http.url).netloc)
         probe = functools.partial(self._probe, asked) if asked.protocol.kind == "chat" else None
-        return await line.call(functools.partial(self._attempt, asked.protocol, http), attempts, probe=probe)
+        attempt = functools.partial(self._attempt, asked.protocol, http, records_errors=request.records_errors)
+        return await line.call(attempt, attempts, probe=probe)
+
+    def stored(self, response: Response) -> Response:
+        if response.status == 200:
+            return super().stored(response)
+        return web.stored_response(response, self.registry.secrets)
 
     def is_reusable(self) -> bool:
         """A model's request says all that its answer depends on."""
@@ -97,12 +103,13 @@ class _ModelServer(Service):
         """Raises AttemptError, unless the code is to be told the response."""
         raise NotImplementedError
 
-    async def _attempt(self, protocol: Protocol, http: HttpRequest) -> Response:
+    async def _attempt(self, protocol: Protocol, http: HttpRequest, *, records_errors: bool = False) -> Response:
         from harness.services.http import read_model_reply
 
-        response = await self.registry.network.send(http)
+        network = self.registry.network
+        response = await (web.whatever_comes(network, http) if records_errors else network.send(http))
         if response.status != 200:
-            return self._not_answered(response, http.url)
+            return web.told_response(response) if records_errors else self._not_answered(response, http.url)
         reply = Response(200, read_model_reply(protocol, response.body))
         self._answering.add(http.url)
         return reply
@@ -272,11 +279,6 @@ class OwnServer(_ModelServer):
             if _SCRIPTED_OWNER in CHAT.models(loads(listed.body)).values():
                 return {"answered_by": SCRIPTED}
         return {}
-
-    def stored(self, response: Response) -> Response:
-        if response.status == 200:
-            return super().stored(response)
-        return web.stored_response(response, self.registry.secrets)
 
     def _addressed(self, asked: ModelRequest) -> HttpRequest:
         assert asked.written is not None

@@ -41,6 +41,8 @@ class Request:
     """False where the answer depends on more than the request shows, as with a folder."""
     origin: str | None = field(default=None, compare=False)
     """A hash of the host that is asked, or of the function's source. It tells otherwise equal requests apart."""
+    records_errors: bool = field(default=False, compare=False)
+    """Whatever the service says is an answer, and so is its saying nothing."""
 
     def identity(self) -> tuple[str, str, str, str]:
         """What makes two requests the same call."""

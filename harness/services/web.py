@@ -9,18 +9,24 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from harness.encoding import dumps, text_hash
 from harness.errors import Refused
-from harness.services.retry import Attempts
+from harness.services.retry import AttemptError, Attempts
 from harness.services.secrets import CREDENTIAL_FIELD, MASK, SECRET_NAME, Secrets, is_key_parameter, looks_generated
 from harness.services.service import Declared, Endpoint, HttpRequest, Request, Response, Service
 from harness.services.settings import DEFAULT, parse_url, variable
 
+if TYPE_CHECKING:
+    from harness.services.http import Network
+
 BASE64 = "content-transfer-encoding"
 """The header that marks a stored body as binary."""
+
+NO_RESPONSE = 0
+"""The stored status of a connection that failed, where errors are recorded."""
 
 _KEPT_HEADER = re.compile(
     r"content-(type|disposition|language|range)|etag|last-modified|link|(operation-)?location"
@@ -61,6 +67,8 @@ class WebService(Service):
         http, network = self._addressed(asked), self.registry.network
 
         async def attempt() -> Response:
+            if request.records_errors:
+                return told_response(await whatever_comes(network, http))
             response = await network.send(http)
             if response.status in UNAVAILABLE:
                 raise unavailable(response)
@@ -84,6 +92,15 @@ class WebService(Service):
         if asked.in_api:
             address = address._replace(parts=address.parts._replace(path=urlsplit(address.api_root).path))
         return http._replace(url=address.url(http.url), headers={**address.headers, **http.headers})
+
+
+async def whatever_comes(network: "Network", http: HttpRequest) -> Response:
+    try:
+        return await network.send(http)
+    except AttemptError as error:
+        if not error.retry:
+            raise
+        return Response(NO_RESPONSE, "", {})
 
 
 def origin_of(url: str) -> str | None:
