@@ -140,11 +140,19 @@ class Context:
         files: Files | None = None,
         stdin: str | bytes = "",
         timeout: float | None = None,
+        proxy: bool = False,
     ) -> ExecResult:
-        """Runs a program, with no shell, in a folder that holds only `files`."""
+        """Runs a program, with no shell, in a folder that holds only `files`.
+
+        With `proxy`, its model calls are recorded in place of its output, and it runs in a replay too.
+        """
         declared = tool if isinstance(tool, Tool) else self._run.tools.get(tool) or Tool.for_program(tool)
         self._run.secrets.add_command([] if isinstance(args, str) else [str(word) for word in args])
         request = exec_request(declared, args, files, stdin, timeout)
+        if proxy:
+            from harness.integrations.proxy import run_through_proxy
+
+            return await run_through_proxy(self._case, request.outgoing)
         response = await self._case.call(await self._case.route(ToolService, declared), request)
         return ExecResult(**response.json())
 

@@ -25,7 +25,14 @@ CaseData = Mapping[str, Any]
 CaseFunction = Callable[[Context, Any], Awaitable[object]]
 F = TypeVar("F", bound=CaseFunction)
 
+COMMAND, SERVE = "-- ", "serve --port "
+"""How the reference begins of a suite that was made for a command, or for the proxy alone."""
+
 _SECRET = re.compile(r"pydantic\.types\.Secret")
+
+
+def is_a_program(reference: str) -> bool:
+    return reference.startswith((COMMAND, SERVE))
 
 
 def compiled_patterns(volatile: Sequence[str | re.Pattern[str]]) -> list[re.Pattern[str]]:
@@ -82,6 +89,8 @@ class Suite:
         self.exports = dict(exports or {})
         self.volatile = compiled_patterns(volatile)
         self.function: CaseFunction | None = None
+        self.is_serial = False
+        """Its cases run one at a time, whatever the concurrency."""
         file = sys._getframe(1).f_globals.get("__file__")
         self.folder = Path(file).absolute().parent if file else Path.cwd()
         self.reference = relative(file) if file else name

@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 SECTIONS = {
     "Run a suite": {
         "demo": ("demo", "Replay a shipped recording, offline."),
-        "record": ("running", "Run a suite live, and write its cassette."),
-        "replay": ("running", "Run a suite from its cassette alone."),
+        "record": ("running", "Run a suite or any program live, and write its cassette."),
+        "replay": ("running", "Run a suite or any program from its cassette alone."),
         "resume": ("running", "Finish a blocked or killed run without paying twice."),
+        "serve": ("running", "Record or replay a program that is already running."),
     },
     "Read the log": {
         "runs": ("reading", "List runs."),

@@ -70,6 +70,18 @@ running = together(
     output_format,
 )
 
+recording = together(
+    click.option("--reuse", is_flag=True, help="Pay only for calls that the cassette lacks."),
+    click.option(
+        "--on-outage",
+        type=click.Choice(["block", "replay"]),
+        default="block",
+        help="With replay, the cassette answers once the service is down.",
+    ),
+)
+
+paced = click.option("--paced", is_flag=True, help="The proxy takes as long over each answer as its server did.")
+
 selecting = together(
     click.option("--only", multiple=True, metavar="ID", help="Take this case alone. Repeat it for several."),
     click.option("--shard", callback=_shard, metavar="I/N", help="Take the I-th of N stable shares of the cases."),

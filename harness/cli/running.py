@@ -1,12 +1,13 @@
-"""record, replay and resume."""
+"""record, replay, resume and serve."""
 
 import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import click
 
@@ -16,68 +17,126 @@ from harness.cli.summary import next_steps, print_checks, print_comparison, prin
 from harness.errors import HarnessError
 from harness.events import EXIT_CODES
 from harness.results.gates import check_gates, gated_status, settle_baseline
-from harness.run.execute import Watcher, execute
+from harness.run.execute import Watcher, execute, load_again
 from harness.run.plan import AlreadyFinished, Plan, plan_record, plan_replay, plan_resume
 from harness.run.result import RunResult
-from harness.suite import load_suite
+from harness.suite import Suite, is_a_program, load_suite
 
 if TYPE_CHECKING:
     from harness.results.junit import JUnit
 
 
-@click.command()
-@click.argument("suite")
-@click.option("--reuse", is_flag=True, help="Pay only for calls that the cassette lacks.")
-@click.option(
-    "--on-outage",
-    type=click.Choice(["block", "replay"]),
-    default="block",
-    help="With replay, the cassette answers once the service is down.",
-)
+class TakesACommand(click.Command):
+    """What follows `--` is a program's command line, which the function gets as `command`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else None
+        rest = super().parse_args(ctx, args[:at])
+        ctx.params["command"] = None if at is None else args[at + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+@click.command(cls=TakesACommand)
+@click.argument("suite", required=False)
+@options.recording
 @click.option("--repeat", type=click.IntRange(1), default=1, help="Run each case this many times, with other seeds.")
 @click.option("--seed", type=int, default=0, help="Every call's seed follows from it.  [default: 0]")
 @options.selecting
 @options.running
 @options.gating
 @options.endpoint
-def record(suite: str, **given: Any) -> None:
+def record(suite: str | None, command: list[str] | None, **given: Any) -> None:
     """Run SUITE live, log it, and write its cassette.
 
     SUITE is a .py file, or godot, oracle-inject, oracle-eval or paraphrase. The key comes from HARNESS_API_KEY.
+
+    With `-- COMMAND` in place of SUITE, runs any program through a proxy. Its exit code is the verdict.
     """
-    _run(lambda **rest: plan_record(load_suite(suite), **rest), **given)
+    load = _loader(suite, command, given)
+    _run(lambda **rest: plan_record(load(), **rest), **given)
 
 
-@click.command()
-@click.argument("suite")
+@click.command(cls=TakesACommand)
+@click.argument("suite", required=False)
 @click.option("--live", multiple=True, metavar="NAME", help="Call this tool, function or endpoint for real.")
+@options.paced
 @options.forking
 @options.selecting
 @options.running
 @options.gating
 @options.endpoint
-def replay(suite: str, **given: Any) -> None:
+def replay(suite: str | None, command: list[str] | None, **given: Any) -> None:
     """Run SUITE from its cassette alone: no network, no engine, no key.
 
     Verdicts are computed afresh. The endpoint options matter only with --live and in a fork.
+
+    With `-- COMMAND` in place of SUITE, runs a program whose model calls the cassette answers.
     """
-    _run(lambda **rest: plan_replay(load_suite(suite), **rest), **given)
+    load = _loader(suite, command, given)
+    _run(lambda **rest: plan_replay(load(), **rest), **given)
 
 
-@click.command()
+@click.command(cls=TakesACommand)
 @click.argument("run", required=False)
 @options.running
 @options.gating
 @options.endpoint
-def resume(run: str | None, **given: Any) -> None:
-    """Finish RUN, by default the latest recording, without repeating a finished call."""
+def resume(run: str | None, command: list[str] | None, **given: Any) -> None:
+    """Finish RUN, by default the latest recording, without repeating a finished call.
+
+    A program's COMMAND must be given again only if it holds a secret, which the log lacks.
+    """
+
+    def load(reference: str) -> Suite:
+        if command is not None and not is_a_program(reference):
+            raise HarnessError(f"That run is of the suite {reference}, so it takes no command.")
+        return load_again(reference) if command is None else _loader(None, command, given)()
+
     try:
-        _run(lambda **rest: plan_resume(run, load_suite, **rest), **given)
+        _run(lambda **rest: plan_resume(run, load, **rest), **given)
     except AlreadyFinished as finished:
         if given["junit"] or given["baseline"] or given["fail_under"] is not None:
             raise HarnessError(f"{finished} Give --junit and the gates to `harness replay` instead.") from None
         tell(str(finished))
         raise click.exceptions.Exit(EXIT_CODES[finished.status]) from None
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="On 127.0.0.1.  [default: a free one]")
+@click.option("--record", "records", is_flag=True, help="Call the upstream, and write the cassette at the end.")
+@options.recording
+@options.paced
+@options.running
+@options.gating
+@options.endpoint
+def serve(port: int, records: bool, reuse: bool, on_outage: Literal["block", "replay"], **given: Any) -> None:
+    """Be the proxy for a program that is already running. It replays, unless --record is given.
+
+    SIGTERM or Ctrl-C ends the run, and writes the cassette of a recording.
+    """
+    from harness.run.program import serving_suite
+
+    if not records and (reuse or on_outage == "replay"):
+        raise click.UsageError("--reuse and --on-outage need --record.")
+    plan = functools.partial(plan_record, reuse=reuse, on_outage=on_outage) if records else plan_replay
+    _run(lambda **rest: plan(serving_suite(port, given["cassette"]), **rest), **given)
+
+
+def _loader(suite: str | None, command: list[str] | None, given: dict[str, Any]) -> Callable[[], Suite]:
+    if command is None:
+        if suite is None:
+            raise click.UsageError("Missing argument 'SUITE'. Give a suite, or a program's command after --.")
+        return functools.partial(load_suite, suite)
+    if suite is not None:
+        raise click.UsageError(f"Give either the suite {suite!r} or a command after --.")
+    if given.get("shard") or given.get("cluster"):
+        raise click.UsageError("A command runs as a whole, so it takes neither --shard nor --cluster.")
+    from harness.run.program import command_suite
+
+    return functools.partial(command_suite, command, given["cassette"])
 
 
 def _run(
@@ -95,7 +154,12 @@ def _run(
         with contextlib.redirect_stdout(sys.stderr):
             plan = held.enter_context(make_plan(**given))
         baseline_id = None if baseline is None else settle_baseline(plan, baseline)
-        with progress_bar() as watchers, contextlib.redirect_stdout(sys.stderr):
+        is_program = is_a_program(plan.recipe.suite_path)
+        if is_program and format == "table":
+            # Stdout is the program's own, and may be piped on.
+            click.get_current_context().with_resource(contextlib.redirect_stdout(sys.stderr))
+        bar: AbstractContextManager[list[Watcher]] = contextlib.nullcontext([]) if is_program else progress_bar()
+        with bar as watchers, contextlib.redirect_stdout(sys.stderr):
             result = _execute(plan, cluster, [*watchers, report] if report else watchers)
         print_result(result, format)
         checks = check_gates(result, fail_under, baseline_id, functools.partial(print_comparison, format))

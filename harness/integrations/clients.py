@@ -15,7 +15,7 @@ from harness.integrations.loop import block_on
 from harness.integrations.place import THREADS, current, origin
 from harness.services import web
 from harness.services.model import Captured, ModelEndpoint, ModelRequest, OwnServer, protocol_of
-from harness.services.service import Connection, Endpoint, HttpRequest, Response
+from harness.services.service import TIMING, Connection, Endpoint, HttpRequest, Response
 from harness.services.web import AnyHost, WebRequest, WebService
 
 if TYPE_CHECKING:
@@ -98,7 +98,8 @@ def _served(asked: ModelRequest, response: Response) -> Response:
     if response.status != 200:
         return response
     content_type, text = asked.protocol.serve(response.body, response.json(), asked.streaming)
-    return Response(200, text, {"content-type": content_type})
+    timing = {TIMING: response.headers[TIMING]} if response.headers and TIMING in response.headers else {}
+    return Response(200, text, {"content-type": content_type, **timing})
 
 
 def expect_clients(case: "Case") -> None:

@@ -8,7 +8,8 @@ from pydantic_core import to_jsonable_python
 from harness.encoding import as_text
 from harness.project import DEFAULT_STORE
 from harness.run.plan import Plan, default_cassette
-from harness.services.secrets import Secrets
+from harness.services.secrets import MASK, Secrets
+from harness.suite import COMMAND, SERVE, is_a_program
 
 
 def resume_command(plan: Plan, run_id: str, given: Mapping[str, object]) -> str:
@@ -16,11 +17,13 @@ def resume_command(plan: Plan, run_id: str, given: Mapping[str, object]) -> str:
     flags = ["--no-stream"] if given.get("stream") is False else []
     for name in ("base_url", "model", "dialect", "protocol", "timeout", "wait", "rate", "concurrency"):
         flags += [f"--{name.replace('_', '-')}", str(given[name])] if given.get(name) is not None else []
-    return _command("resume", run_id, *_store(plan), *flags)
+    # The log lacks a command's secrets, so it must be given again.
+    again = shlex.split(plan.recipe.suite_path) if MASK in plan.recipe.suite_path else []
+    return _command("resume", run_id, *_store(plan), *flags, *again)
 
 
 def replay_command(plan: Plan) -> str:
-    return _command("replay", *_suite_and_files(plan))
+    return _running("replay", plan)
 
 
 def record_command(plan: Plan) -> str:
@@ -34,17 +37,22 @@ def record_command(plan: Plan) -> str:
         ):
             words += ["--set", f"{name}={as_text(value)}"]
     words += [word for case_id in recipe.only for word in ("--only", case_id)]
-    return _command("record", *_suite_and_files(plan), "--reuse", *words)
+    return _running("record", plan, "--reuse", *words)
 
 
 def _store(plan: Plan) -> list[str]:
     return [] if plan.store == DEFAULT_STORE else ["--store", str(plan.store)]
 
 
-def _suite_and_files(plan: Plan) -> list[str]:
-    is_usual = plan.cassette_path == default_cassette(plan.suite.name)
-    cassette = [] if is_usual else ["--cassette", str(plan.cassette_path)]
-    return [plan.recipe.suite_path, *cassette, *_store(plan)]
+def _running(verb: str, plan: Plan, *options: str) -> str:
+    reference = plan.recipe.suite_path
+    is_usual = plan.cassette_path == default_cassette(plan.suite.name) and not is_a_program(reference)
+    rest = [*([] if is_usual else ["--cassette", str(plan.cassette_path)]), *_store(plan), *options]
+    if reference.startswith(SERVE):
+        return _command(*reference.split(), *(["--record"] if verb == "record" else []), *rest)
+    if reference.startswith(COMMAND):
+        return _command(verb, *rest, *shlex.split(reference))
+    return _command(verb, reference, *rest)
 
 
 def _command(*words: str) -> str:

@@ -21,7 +21,7 @@ from harness.run.plan import Plan, RunOptions, plan_record, plan_replay, plan_re
 from harness.run.result import CaseResult, RunResult
 from harness.run.run import Run
 from harness.run.selection import Selection
-from harness.suite import CaseData, CaseFunction, Suite, load_suite, own_copy
+from harness.suite import CaseData, CaseFunction, Suite, is_a_program, load_suite, own_copy
 
 
 def record(
@@ -67,7 +67,16 @@ def replay(
 
 def resume(run: str | None = None, *, suite: Suite | None = None, **options: Unpack[RunOptions]) -> RunResult:
     """Finishes a blocked, interrupted or killed run. Give `suite` if it is not in a file of its own."""
-    return execute(plan_resume(run, lambda reference: load_suite(suite or reference), **options))
+    return execute(plan_resume(run, lambda reference: load_suite(suite) if suite else load_again(reference), **options))
+
+
+def load_again(reference: str) -> Suite:
+    """The suite of a logged run."""
+    if not is_a_program(reference):
+        return load_suite(reference)
+    from harness.run.program import suite_from
+
+    return suite_from(reference)
 
 
 _CASES_BETWEEN_PAUSES = 32
@@ -138,7 +147,8 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
             if run.failure:
                 raise run.failure
         if plan.policy.replay and plan.cassette:
-            run.report_unasked(key for key in plan.cassette if key[0] not in selection.ids and selection.takes(key[0]))
+            unlisted = (key for key in plan.cassette if key[0] not in selection.ids and key not in plan.joined)
+            run.report_unasked(key for key in unlisted if selection.takes(key[0]))
         # Before the fold, which is when a run needs most memory.
         selection.release()
         run.finish()
@@ -157,7 +167,8 @@ async def _run_cases(run: Run, function: CaseFunction, selection: Selection) -> 
             if done % _CASES_BETWEEN_PAUSES == 0 or plan.mode != "replay":
                 await asyncio.sleep(0)
 
-    workers = [asyncio.create_task(work()) for _ in range(min(plan.live.concurrency, run.result.total))]
+    at_once = 1 if plan.suite.is_serial else plan.live.concurrency
+    workers = [asyncio.create_task(work()) for _ in range(min(at_once, run.result.total))]
     folder = Path.cwd()
     try:
         await asyncio.gather(*workers)

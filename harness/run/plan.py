@@ -18,7 +18,7 @@ from harness.services.settings import LiveSettings, load_settings
 from harness.storage.cassette import Cassette
 from harness.storage.exporting import export_paid_calls
 from harness.storage.log import Log
-from harness.suite import Suite, compiled_patterns
+from harness.suite import Suite, compiled_patterns, is_a_program
 
 
 class RunOptions(TypedDict, total=False):
@@ -39,6 +39,7 @@ class RunOptions(TypedDict, total=False):
     rate: float | None
     stream: bool | None
     volatile: Sequence[str] | None
+    paced: bool | None
 
 
 class AlreadyFinished(HarnessError):
@@ -75,6 +76,10 @@ class Plan:
     folders: list[Path] = field(default_factory=list)
     """Where prompts/ and schemas/ are looked for."""
     fork: Fork | None = None
+    paced: bool = False
+    """The proxy takes as long over a recorded answer as its server did."""
+    joined: set[tuple[str, int]] = field(default_factory=set)
+    """The id and repeat of each case that a request to the proxy has named. The suite does not list them."""
     project: Path | None = field(default_factory=Path.cwd)
     """A folder of the project whose pyproject.toml may name the models."""
     resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
@@ -144,6 +149,8 @@ def plan_resume(run: str | None, load: Callable[[str], Suite], **options: Unpack
             paid = Path(on_error.enter_context(tempfile.TemporaryDirectory()), "paid.json")
             export_paid_calls(log, chain, paid)
         suite = load(info.recipe.suite_path)
+        if is_a_program(suite.reference) and is_a_program(info.recipe.suite_path):
+            suite.name = info.recipe.suite
         settings = suite.read_settings(info.recipe.settings | dict(options.get("settings") or {}))
         if masked := next((name for name, value in settings.items() if MASK in as_text(value)), None):
             raise HarnessError(f"The setting {masked} holds a secret, so the log lacks it. Give it again with --set.")
@@ -198,7 +205,8 @@ def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: Run
         raise HarnessError(
             f"--cassette {cassette}: a recording is JSON. `harness export RUN -o FILE.yaml` writes YAML."
         )
-    return Plan(suite, recipe, mode, policy, store, cassette, label, live, folders=[suite.folder, Path.cwd(), BUNDLED])
+    folders, paced = [suite.folder, Path.cwd(), BUNDLED], bool(options.get("paced"))
+    return Plan(suite, recipe, mode, policy, store, cassette, label, live, folders=folders, paced=paced)
 
 
 def _recording(plan: Plan) -> Plan:

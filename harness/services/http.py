@@ -20,7 +20,7 @@ from httpx_sse import EventSource
 
 from harness.encoding import MAX_REPLY_BYTES, MEGABYTE, TooDeep, dumps, loads, storable
 from harness.services.protocols.base import MALFORMED, Json, Protocol
-from harness.services.retry import AttemptError, Line
+from harness.services.retry import AttemptError, Line, Relay
 from harness.services.secrets import Secrets
 from harness.services.service import Connection, HttpRequest, Response
 from harness.services.settings import LiveSettings
@@ -89,7 +89,7 @@ class Network:
             outgoing = httpx.Request(
                 method, target, headers=headers, content=content or None, extensions=self._timeouts
             )
-            response = await self._exchange(outgoing, connection)
+            response = await self._exchange(outgoing, connection, request.relay)
             is_redirect = request.follows_redirects and response.status in _REDIRECTS
             if not (location := is_redirect and (response.headers or {}).get("location")):
                 break
@@ -101,7 +101,7 @@ class Network:
                 method, content = "GET", b""
         return response
 
-    async def _exchange(self, request: httpx.Request, connection: Connection | None) -> Response:
+    async def _exchange(self, request: httpx.Request, connection: Connection | None, relay: Relay | None) -> Response:
         url, timeout = request.url, self._settings.timeout
         if connection and url.scheme == "http":
             connection = connection._replace(tls=None)
@@ -111,10 +111,12 @@ class Network:
             if pool not in self._pools:
                 self._pools[pool] = _new_pool(connection or Connection(proxy=proxy_for(url)))
                 await self._close_spare_pools()
+            if relay:
+                relay.begin_attempt()
             async with asyncio.timeout(timeout) as deadline:
                 response = await self._pools[pool].handle_async_request(request)
                 deadline.reschedule(asyncio.get_running_loop().time() + timeout * _SILENCES_IN_ALL)
-                content = await _read(response)
+                content = await _read(response, relay)
         finally:
             self._in_use[pool] -= 1
         return Response(response.status_code, content.decode(errors="surrogateescape"), response.headers)
@@ -126,14 +128,18 @@ class Network:
                 await self._pools.pop(pool).aclose()
 
 
-async def _read(response: httpx.Response) -> bytearray:
+async def _read(response: httpx.Response, relay: Relay | None) -> bytearray:
     content = bytearray()
+    if relay and not (response.status_code == 200 and "event-stream" in response.headers.get("content-type", "")):
+        relay = None
     try:
         async for chunk in _chunks(response):
             content += chunk
             if len(content) > MAX_REPLY_BYTES:
                 message = f"The reply is over the limit of {MAX_REPLY_BYTES // MEGABYTE} MB."
                 raise AttemptError(message, response.status_code, retry=False, stops_run=False)
+            if relay:
+                await relay.pass_on(chunk)
     finally:
         await response.aclose()
     return content

@@ -19,7 +19,7 @@ from harness.services.protocols import CHAT, PROTOCOLS, STORED_AS
 from harness.services.protocols.base import CHOICE_KEY, MALFORMED, Answer, Json, Protocol, Question, ToolCall
 from harness.services.protocols.openai_chat import DIALECTS
 from harness.services.retry import AttemptError, Attempts
-from harness.services.service import SCRIPTED, Declared, HttpRequest, Registry, Request, Response, Service
+from harness.services.service import SCRIPTED, TIMING, Declared, HttpRequest, Registry, Request, Response, Service
 from harness.services.settings import DEFAULT, Address, stated_settings, variable
 
 TEMPERATURE = 0.7
@@ -85,7 +85,7 @@ class _ModelServer(Service):
         line = self.registry.network.line(self.name, urlsplit(http.url).netloc)
         probe = functools.partial(self._probe, asked) if asked.protocol.kind == "chat" else None
         attempt = functools.partial(self._attempt, asked.protocol, http, records_errors=request.records_errors)
-        return await line.call(attempt, attempts, probe=probe)
+        return await line.call(attempt, attempts, probe=probe, relay=http.relay)
 
     def stored(self, response: Response) -> Response:
         if response.status == 200:
@@ -111,6 +111,8 @@ class _ModelServer(Service):
         if response.status != 200:
             return web.told_response(response) if records_errors else self._not_answered(response, http.url)
         reply = Response(200, read_model_reply(protocol, response.body))
+        if timing := http.relay and http.relay.timing():
+            reply.headers = {"content-type": "application/json", TIMING: timing}
         self._answering.add(http.url)
         return reply
 
@@ -119,7 +121,7 @@ class _ModelServer(Service):
         smallest = Question(like.fields.get("model", ""), self._dialect, greeting, 1, None, None, None, False, {})
         fields = like.protocol.compose(smallest)
         body = dumps(like.protocol.on_the_wire(fields, {})[1]).encode()
-        written = like.written and like.written._replace(content=body)
+        written = like.written and like.written._replace(content=body, relay=None)
         await self._attempt(like.protocol, self._addressed(ModelRequest(like.protocol, fields, {}, written)))
 
 

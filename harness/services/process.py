@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -80,6 +81,23 @@ def _scratch_folder() -> Iterator[Path]:
             _JANITOR.tell(root, 0)
             afterwards.callback(_JANITOR.tell, root, None)
             yield root
+
+
+@contextlib.contextmanager
+def attached(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+    """Starts a program on this process's terminal and in its folder. It ends with the block, or with this process."""
+    # With its descriptors, such as those of the shell's `<(...)`. Python's own are never inherited.
+    with _scratch_folder() as root, subprocess.Popen(command, env=environment, close_fds=False) as child:
+        try:
+            _JANITOR.tell(root, child.pid)
+            yield child
+        finally:
+            if child.returncode is None:
+                janitor.kill_family(child.pid)
+
+
+def signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
 
 
 async def run_process(

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import random
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from harness.clock import monotonic
 from harness.encoding import for_terminal
@@ -32,6 +32,7 @@ _NOT_REPEATED = (
     "It may have acted on the request, so that was not sent again. "
     "If repeating it is safe, give it an Idempotency-Key header, or ctx.http `idempotent=True`."
 )
+_SEEN = "The program had already been given part of the stream, so the call was not tried again."
 
 logger = logging.getLogger("harness")
 
@@ -57,6 +58,20 @@ class AttemptError(Exception):
         """Of one that no retry can help: whether every other request would meet it too."""
         self.may_have_acted = may_have_acted
         """False if the service is known to have done nothing with the request."""
+
+
+class Relay(Protocol):
+    """Shows a client a stream while it arrives."""
+
+    has_begun: bool
+    """The client has seen part of an answer, so no other attempt can take this one's place."""
+
+    def begin_attempt(self) -> None: ...
+
+    async def pass_on(self, chunk: bytes) -> None: ...
+
+    def timing(self) -> str | None:
+        """How long the attempt has taken, as a Server-Timing header."""
 
 
 class Attempts:
@@ -104,6 +119,7 @@ class Line:
         *,
         probe: Probe | None = None,
         repeatable: bool = True,
+        relay: Relay | None = None,
     ) -> T:
         """Raises Blocked when retries are spent or the service is down, and Refused when no retry can help.
 
@@ -122,7 +138,12 @@ class Line:
             return await self._try(attempt, attempts)
 
         def is_retried(error: BaseException) -> bool:
-            return isinstance(error, AttemptError) and error.retry and (repeatable or not error.may_have_acted)
+            return isinstance(error, AttemptError) and error.retry and not why_not_again(error)
+
+        def why_not_again(error: AttemptError) -> str | None:
+            if relay and relay.has_begun:
+                return _SEEN
+            return _NOT_REPEATED if error.may_have_acted and not repeatable else None
 
         from tenacity import AsyncRetrying, retry_if_exception
 
@@ -139,8 +160,8 @@ class Line:
             if not error.retry:
                 refusal = f"The endpoint {self._name!r} refused the call. {error}"
                 raise Refused(refusal, stops_run=error.stops_run) from None
-            if not is_retried(error):
-                raise self._blocked(f"{error} {_NOT_REPEATED}") from None
+            if reason := why_not_again(error):
+                raise self._blocked(f"{error} {reason}") from None
             await self._note_lost_call(error, answers_before, probe)
             raise self._blocked(str(error)) from None
         return answer

@@ -307,6 +307,10 @@ def _spellings_of(secret: str) -> dict[str, str]:
     return spellings | dict.fromkeys(plain | in_json, "")
 
 
+def is_placeholder(key: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(key))
+
+
 def looks_generated(value: str) -> bool:
     """Long, in one piece, and neither a path nor words."""
     if len(value) < 16 or value.startswith(("/", "http://", "https://")) or re.search(r"\s", value):

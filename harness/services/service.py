@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     import ssl
 
     from harness.services.http import Network
-    from harness.services.retry import Attempts
+    from harness.services.retry import Attempts, Relay
 
 S = TypeVar("S", bound="Service")
 T = TypeVar("T")
 
 SCRIPTED = "scripted answers, not a model"
+TIMING = "server-timing"
+"""The stored header that says how long a reply through the proxy took, for a paced replay."""
 
 
 @dataclass(slots=True)
@@ -94,6 +96,9 @@ class HttpRequest(NamedTuple):
     """A client decides that for itself, and keeps the cookies that come on the way."""
     connection: Callable[[], Connection] | None = None
     """Asked only for a live call, since a replay may lack the certificates. By default the environment decides."""
+    stored_as: str | None = None
+    """The path and query by which the call is known, where those of `url` depend on the machine."""
+    relay: "Relay | None" = None
 
 
 class Call(NamedTuple):

@@ -221,7 +221,7 @@ def locate(name: str, declared: EndpointSettings, settings: LiveSettings) -> Add
     key_variable = _key_variable(name, parts, usual or None)
     runpod = _kind_of_runpod(parts.hostname or "")
     root = parts._replace(path=_api_path(parts, protocol, serverless=runpod == "serverless"), query="").geturl()
-    headers = _key_headers(key_variable, protocol, parts)
+    headers = key_headers(key_variable, protocol, parts)
     return Address(parts, root, protocol, stated.model, stated.dialect, key_variable, headers, runpod)
 
 
@@ -257,7 +257,7 @@ def _key_variable(name: str, parts: SplitResult, usual: SplitResult | None) -> s
     return next((candidate for candidate in candidates if os.environ.get(candidate, "").strip()), candidates[-1])
 
 
-def _key_headers(key_variable: str, protocol: Protocol, parts: SplitResult) -> dict[str, str]:
+def key_headers(key_variable: str, protocol: Protocol, parts: SplitResult) -> dict[str, str]:
     key = os.environ.get(key_variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise Refused(f"{key_variable} holds a character that no key has. Copy the key again.")

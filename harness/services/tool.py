@@ -127,7 +127,12 @@ class Tool(Declared):
         result = await self.execute(Command(self, args, _checked(files), stdin, timeout), secrets, collect)
         return replace(result, stdout=secrets.remove(result.stdout), stderr=secrets.remove(result.stderr))
 
-    async def execute(self, command: "Command", secrets: Secrets, collect: str | None = None) -> ExecResult:
+    def environment(self, secrets: Secrets) -> dict[str, str]:
+        return secrets.child_environment() | self._env
+
+    async def execute(
+        self, command: "Command", secrets: Secrets, collect: str | None = None, variables: Mapping[str, str] = {}
+    ) -> ExecResult:
         from harness.services.process import run_process
 
         words = [str(word.absolute() if isinstance(word, Path) else word) for word in command.args]
@@ -137,7 +142,7 @@ class Tool(Declared):
                 [*program, *words],
                 files={name: _bytes(content) for name, content in command.files.items()},
                 stdin=_bytes(command.stdin),
-                environment=secrets.child_environment() | self._env,
+                environment={**self.environment(secrets), **variables},
                 timeout=command.timeout or self._timeout,
                 cwd=self._cwd,
                 private_home=self._private_home,

@@ -75,7 +75,8 @@ class WebService(Service):
             return told_response(response)
 
         repeatable = asked.idempotent or http.method in _IDEMPOTENT or "idempotency-key" in http.headers
-        return await network.line(self.name, urlsplit(http.url).netloc).call(attempt, attempts, repeatable=repeatable)
+        line = network.line(self.name, urlsplit(http.url).netloc)
+        return await line.call(attempt, attempts, repeatable=repeatable, relay=http.relay)
 
     def stored(self, response: Response) -> Response:
         return stored_response(response, self.registry.secrets)
@@ -119,7 +120,7 @@ def stored_request(service: str, http: HttpRequest) -> Request:
         body = _without_keys(content.decode()) if _is_form(http) else _without_key_fields(content.decode())
     except UnicodeDecodeError:
         body = f"sha256:{hashlib.sha256(content).hexdigest()}"
-    path, _, query = re.sub(r"^\w+://[^/?#]*|#.*", "", http.url).partition("?")
+    path, _, query = re.sub(r"^\w+://[^/?#]*|#.*", "", http.stored_as or http.url).partition("?")
     target = f"{http.method.upper()} /{path.lstrip('/')}"
     query = _without_keys(query)
     return Request("http", service, f"{target}?{query}" if query else target, body)

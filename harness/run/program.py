@@ -1,0 +1,228 @@
+"""A command, or the proxy alone, as a suite of one case. So each has all that a suite's run has."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+from harness.context import Context
+from harness.encoding import text_hash
+from harness.errors import HarnessError
+from harness.events import worst
+from harness.integrations.place import current, standing_at
+from harness.integrations.proxy import HOW_TO_POINT, Proxy
+from harness.run.case import Case, mistake
+from harness.services.process import attached, signal_name
+from harness.services.secrets import MASK, Secrets
+from harness.storage.cassette import Cassette
+from harness.suite import COMMAND, SERVE, Suite, is_a_program
+
+CASE = "program"
+"""Holds the calls that name no case of their own."""
+GRACE_SECONDS = 10
+"""How long a program has to end after a signal."""
+
+_SMALL_FILE = 1 << 20
+_LONGEST_STEM = 40
+_CREDENTIAL = re.compile(r"(?i)(bearer|(?:api[-_]?key|token|secret|password)[=:\0]) ?[^\s\0'\"&]*")
+
+
+def command_suite(command: Sequence[str], cassette: Path | None = None) -> Suite:
+    if not command:
+        raise HarnessError("Give a command after --, as in `harness record -- node app.js`.")
+    secrets = Secrets()
+    _learn_secrets(command, secrets)
+    words = [secrets.remove(_from_here(word)) for word in command]
+    if shutil.which(command[0]) is None:
+        cause = "is not executable" if Path(command[0]).is_file() else "is not a program here or on PATH"
+        advice = " Give the command as separate words, or through `sh -c`." if " " in command[0] else ""
+        raise HarnessError(f"Cannot run the command: {words[0]!r} {cause}.{advice}")
+    if shutil.which(program := PurePath(command[0]).name) == command[0]:
+        words[0] = program
+    data = {"id": CASE, "command": list(command), "files": _small_files(command)}
+    return _suite(_name_in(cassette) or name_of(words), COMMAND + shlex.join(words), data, _run_command)
+
+
+def serving_suite(port: int, cassette: Path | None = None) -> Suite:
+    return _suite(_name_in(cassette) or "serve", f"{SERVE}{port}", {"id": CASE, "port": port}, _serve)
+
+
+def suite_from(reference: str) -> Suite:
+    """The suite that a run of a command, or of the proxy alone, was made from."""
+    if reference.startswith(SERVE):
+        return serving_suite(int(reference.removeprefix(SERVE)))
+    if MASK in reference:
+        raise HarnessError("The command holds a secret, so the log lacks it. Run `harness resume RUN -- COMMAND`.")
+    return command_suite(shlex.split(reference.removeprefix(COMMAND)))
+
+
+def name_of(words: Sequence[str]) -> str:
+    """Names a command's cassette: the same wherever its program is installed, and whatever key it is given."""
+    program = re.sub(r"^(python)[\d.]*$", r"\1", PurePath(words[0]).name.removesuffix(".exe"))
+    text = _CREDENTIAL.sub(r"\1", "\0".join([program, *(word.removeprefix("./") for word in words[1:])]))
+    stem = "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:_LONGEST_STEM].rstrip("-")
+    return f"{stem or 'command'}-{text_hash(text)[:8]}"
+
+
+def _suite(name: str, reference: str, data: dict[str, Any], function: Callable[[Context, Any], Any]) -> Suite:
+    suite = Suite(name, cases=[data])
+    # Repeats share a terminal or a port.
+    suite.function, suite.reference, suite.folder, suite.is_serial = function, reference, Path.cwd(), True
+    return suite
+
+
+def _name_in(cassette: Path | None) -> str | None:
+    """A cassette that the user names serves any command, so that it outlives a change of arguments."""
+    if cassette is None or not cassette.exists():
+        return None
+    with Cassette(cassette) as held:
+        return held.header.recipe.suite if is_a_program(held.header.recipe.suite_path) else None
+
+
+def _learn_secrets(command: Sequence[str], secrets: Secrets) -> None:
+    secrets.add_command(list(command))
+    secrets.add_shapes(" ".join(command), from_the_code=True)
+    for word in command:
+        secrets.add_body(word)
+        for url in re.findall(r"\w+://[^\s'\"]+", word):
+            secrets.add_url(url)
+
+
+def _from_here(word: str) -> str:
+    return word.replace(f"{Path.cwd()}{os.sep}", "./") if Path.cwd().name else word
+
+
+def _small_files(command: Sequence[str]) -> list[str]:
+    """The text of those that the command names, also as in `--input=FILE` and curl's `@FILE`."""
+    texts = []
+    for name in dict.fromkeys(name for word in command for name in (word, re.sub(r"^.*[=@]", "", word))):
+        with contextlib.suppress(OSError, ValueError):
+            if (path := Path(name)).is_file() and path.stat().st_size <= _SMALL_FILE and not name.startswith("/dev/"):
+                texts.append(path.read_text(encoding="utf-8"))
+    return texts
+
+
+class _Cases:
+    """The program's own case, and those that its requests name. They end together."""
+
+    def __init__(self) -> None:
+        place = current.get()
+        assert place is not None
+        self.own = place.case
+        self._by_id = {CASE: self.own}
+
+    def join(self, case_id: str) -> Case:
+        if case_id not in self._by_id:
+            run, repeat = self.own.run, self.own.repeat
+            self._by_id[case_id] = run.open_case(case_id, repeat, self.own.data)
+            run.plan.joined.add((case_id, repeat))
+            run.result.total += 1
+        return self._by_id[case_id]
+
+    def judge(self, exit_code: int) -> None:
+        stops = [stop for case in self._by_id.values() for stop in case.stops[:1]]
+        if exit_code < 0 and not stops:
+            stops = [mistake(f"The program was ended by {signal_name(-exit_code)}, so it gave no verdict.")]
+        gravest = worst(stop.status for stop in stops)
+        for case in self._by_id.values():
+            if exit_code and not case.stops:
+                # The program may have failed only for want of another case's answer.
+                case.stops += [stop for stop in stops if stop.status == gravest][:1]
+            case.gave_up_on = case.gave_up_on or self.own.gave_up_on
+            Context(case).verdict("exit code", expected=0, actual=exit_code)
+
+    def close(self) -> None:
+        for case in self._by_id.values():
+            if case is not self.own and not case.run.stopping:
+                case.run.close_case(case, None)
+
+
+async def _run_command(_: Context, data: dict[str, Any]) -> None:
+    cases = _Cases()
+    _learn_secrets(data["command"], cases.own.run.secrets)
+    async with Proxy(cases.own, join=cases.join) as proxy:
+        exit_code = await _run_attached(data["command"], {**os.environ, **proxy.variables})
+    if not proxy.calls and exit_code >= 0 and not cases.own.run.plan.policy.replay:
+        raise mistake(f"The program exited with code {exit_code} and made no call through the proxy. {HOW_TO_POINT}")
+    cases.judge(exit_code)
+    cases.close()
+
+
+async def _run_attached(command: Sequence[str], environment: dict[str, str]) -> int:
+    """A signal goes on to the program, and interrupts the run however the program then exits."""
+    with standing_at(None), contextlib.ExitStack() as stack:
+        try:
+            child = stack.enter_context(attached(command, environment))
+        except OSError as error:
+            raise mistake(f"Cannot run the command: {error.strerror}.") from None
+
+        def forward(number: int) -> None:
+            if number != signal.SIGINT or not _has_the_terminal():
+                child.send_signal(number)
+
+        stack.enter_context(_on_a_signal(forward, interrupts=True))
+        ended = asyncio.ensure_future(asyncio.to_thread(child.wait))
+        try:
+            return await asyncio.shield(ended)
+        except asyncio.CancelledError:
+            await asyncio.wait([ended], timeout=GRACE_SECONDS)
+            raise
+
+
+async def _serve(_: Context, data: dict[str, Any]) -> None:
+    cases, loop, ended = _Cases(), asyncio.get_running_loop(), asyncio.Event()
+    is_replay = cases.own.run.plan.policy.replay
+    with _on_a_signal(lambda _: loop.call_soon_threadsafe(ended.set), interrupts=False):
+        async with Proxy(cases.own, port=data["port"], join=cases.join) as proxy:
+            settings = (
+                f"OPENAI_BASE_URL={proxy.url}/v1 ANTHROPIC_BASE_URL={proxy.url} GOOGLE_GEMINI_BASE_URL={proxy.url}"
+            )
+            doing = "Replaying" if is_replay else "Recording"
+            print(f"{doing} at {proxy.url} until SIGTERM or Ctrl-C. Set {settings}", file=sys.stderr, flush=True)
+            await ended.wait()
+    if not proxy.calls and not is_replay:
+        raise mistake(f"No call came through the proxy. Start the program with {settings}")
+    cases.close()
+
+
+@contextlib.contextmanager
+def _on_a_signal(act: Callable[[int], object], *, interrupts: bool) -> Iterator[None]:
+    """Acts on the first of the signals that would interrupt the run, before that or in place of it."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in signal.Signals if is_main and number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    before = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+
+    def restore() -> None:
+        while before:
+            signal.signal(*before.popitem())
+
+    def handle(number: int, frame: Any) -> None:
+        interrupt = before[signal.Signals(number)]
+        restore()
+        act(number)
+        if interrupts:
+            interrupt(number, frame)
+
+    for number in before:
+        signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        restore()
+
+
+def _has_the_terminal() -> bool:
+    """Then Ctrl-C has reached the program already, and a second one would cut its clean-up short."""
+    try:
+        with Path("/dev/tty").open("rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return sys.platform == "win32"
