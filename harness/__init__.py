@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         Refused,
         Rejected,
     )
+    from harness.integrations.recorded import recorded
     from harness.project import load_object
     from harness.results.api import Diff, diff, query
     from harness.run.execute import record, replay, resume
@@ -62,6 +63,7 @@ __all__ = [
     "read_rows",
     "read_text",
     "record",
+    "recorded",
     "replay",
     "resume",
     "schema_problems",
@@ -78,6 +80,7 @@ _HOMES = {
     "services.function": "Function",
     "services.model": "Reply schema_problems",
     "services.tool": "ExecResult Tool",
+    "integrations.recorded": "recorded",
     "project": "load_object",
     "run.result": "RunResult",
     "suite": "Suite",

@@ -10,6 +10,8 @@ from collections.abc import Callable
 monotonic: Callable[[], float] = functools.partial(
     getattr(sys.modules.get("freezegun.api"), "real_monotonic", time.monotonic)
 )
+STARTED = monotonic()
+"""About when this process began."""
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:

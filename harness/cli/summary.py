@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from harness.cli.printing import FOR_PEOPLE, case_counts, print_rows, print_suite_summary, say, tell
+from harness.encoding import counted
 from harness.errors import HarnessError
 from harness.events import STATUSES
 from harness.results.gates import Check
-from harness.run.commands import record_command, replay_command, resume_command
+from harness.run.commands import diff_command, record_command, replay_command, resume_command
 from harness.run.plan import Plan
 from harness.run.result import RunResult
 from harness.storage.log import Log, Rows
@@ -54,7 +55,9 @@ def print_checks(result: RunResult, checks: Sequence[Check], format: str) -> Non
 
 def next_steps(plan: Plan, result: RunResult, given: Mapping[str, object] = {}) -> Iterator[str]:
     unfinished = result.status in ("blocked", "interrupted") or (result.status == "error" and result.calls["live"])
-    if result.mode != "replay" and (unfinished or result.mode == "fallback"):
+    if result.mode == "fork":
+        yield f"To compare it with its parent:  {diff_command(plan, result.run_id)}"
+    elif result.mode != "replay" and (unfinished or result.mode == "fallback"):
         yield f"To finish it without paying twice:  {resume_command(plan, result.run_id, given)}"
         if result.status == "blocked" and result.cassette.exists():
             yield f"To replay the cassette meanwhile:   {replay_command(plan)}"
@@ -82,6 +85,7 @@ def totals(result: RunResult) -> list[str]:
         f"  {case_counts(result.counts, result.total)}",
         f"  verdicts: {verdicts or 'none'}",
         f"  {calls}: {result.calls['live']} live, {result.calls['recording']} from a recording",
+        *([f"  renamed: {renamings(result.renamed)}"] if result.renamed else []),
         *(f"  not watched: a process started at {line}, without ctx.exec" for line in sorted(result.unwatched)),
         *(f"  answered by {who}" for who in result.answered_by),
     ]
@@ -96,6 +100,11 @@ def totals(result: RunResult) -> list[str]:
     return [*lines, f"  cassette: {result.cassette}"] if result.cassette_written else lines
 
 
+def renamings(counts: Mapping[str, int]) -> str:
+    nouns = {"time": "time", "uuid": "UUID", "volatile": "volatile value"}
+    return ", ".join(counted(counts[kind], noun) for kind, noun in nouns.items() if counts.get(kind))
+
+
 def _as_row(result: RunResult) -> Rows:
     row = {
         "run_id": result.run_id,
@@ -107,6 +116,7 @@ def _as_row(result: RunResult) -> Rows:
         **{str(status): count for status, count in result.counts.items()},
         "live_calls": result.calls["live"],
         "recorded_calls": result.calls["recording"],
+        "renamed": result.renamed.total(),
         "answered_by": "; ".join(result.answered_by) or None,
     }
     return Rows(list(row), [tuple(row.values())])

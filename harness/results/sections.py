@@ -11,8 +11,8 @@ from harness.events import compares_runs
 from harness.results.diff import TABLES, Row, comparing, table
 from harness.results.rows import SYMBOLS
 from harness.results.text import shortened
-from harness.run.matching import Difference, differences
 from harness.run.mismatch import invisible_difference, near_their_difference
+from harness.run.misses import Difference, differences
 from harness.services.service import SERVER_MADE
 from harness.storage.log import Log, Rows
 

@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any, NamedTuple
 
 from harness.encoding import counted
@@ -40,15 +40,16 @@ class Entry(NamedTuple):
 def entries(rows: Iterable[Row]) -> Iterator[Entry]:
     """The events of one case in one run. A turn of a conversation shows only the messages that are new."""
     answered_after: dict[int, Sequence[Passage]] = {}
+    numbers = count(1)
     for row in rows:
         shown = entry(row)
+        if row["type"] == "CallFinished":
+            shown = shown._replace(notes=[f"call {next(numbers)}", *shown.notes])
         if row["kind"] != "chat" or not shown.asked:
             yield shown
             continue
         beginnings = list(accumulate(shown.asked, lambda before, passage: hash((before, passage)), initial=0))
-        earlier = next(
-            (count for count in range(len(shown.asked) - 1, 0, -1) if beginnings[count] in answered_after), 0
-        )
+        earlier = next((size for size in range(len(shown.asked) - 1, 0, -1) if beginnings[size] in answered_after), 0)
         if earlier:
             said = {text.strip() for _, text in answered_after[beginnings[earlier]]} | {""}
             while earlier < len(shown.asked) - 1 and _repeats(shown.asked[earlier], said):
@@ -99,7 +100,7 @@ def entry(row: Row) -> Entry:
 def _circumstances(row: Row) -> Iterator[str]:
     if row["prompt"]:
         yield row["prompt"]
-    yield "live" if row["source"] == "live" else "from the recording"
+    yield {"live": "live", "recording": "from the recording", "override": "overridden"}[row["source"]]
     if row["duration_ms"] is not None:
         yield f"{row['duration_ms']:.0f} ms"
     if row["prompt_tokens"] is not None and row["completion_tokens"] is not None:

@@ -16,8 +16,11 @@ from harness.integrations.guard import asking_line
 from harness.integrations.loop import hand_over, own_loop, where_it_can_await
 from harness.integrations.place import Branch, Place, current
 from harness.project import describe_exception
-from harness.run.matching import RecordedCase, explain_miss
+from harness.run.fork import OVERRIDDEN, Forking
+from harness.run.matching import Asked, RecordedCase
+from harness.run.renaming import MAY_HOLD_A_VALUE
 from harness.run.route import Route
+from harness.run.values import RenamedValues
 from harness.services.retry import Attempts
 from harness.services.service import Call, Declared, Request, Response, ServerIds, Service
 from harness.services.silence import is_silence
@@ -72,6 +75,8 @@ class Case:
         }
         self.recorded = self._recordings.get(run.plan.cassette) if run.plan.cassette is not None else None
         self._server_ids = ServerIds()
+        self._renamed: RenamedValues | None = None
+        self._fork = Forking(run.plan.fork, case_id) if run.plan.fork else None
         self._lacks_a_secret = False
         self._fresh_answers = 0
         self._slots: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
@@ -109,6 +114,8 @@ class Case:
 
     def log(self, event: CaseEvent) -> None:
         self.check_open()
+        if self._renamed:
+            event = self._renamed.with_recorded_values(event)
         self.events.append(self.run.journal.append(event))
 
     def stop(self, stop: CaseStopped) -> BaseException:
@@ -170,38 +177,35 @@ class Case:
         by_a_client: the code's own client asks, and can be handed an error.
         """
         place = self.place()
-        where, step = self.where(place), place.step
-        branch = place.branch.name if place.branch else ""
-        occurrence, request = self._identify(draft, step, branch)
-        request.records_errors = by_a_client and place.records_errors
-        source: Source = "recording"
+        where, asked = self.where(place), self._identify(draft, place)
+        asked.request.records_errors = by_a_client and place.records_errors
         timing: dict[str, Any] = {}
         try:
-            call = self._recorded_call(route, step, request, occurrence)
-            if call is None and route.on_miss == "diverge":
-                self._check_may_send(route)
-                await self._miss(route.service, request, where)
+            call, source = (
+                self._forked_call(route, asked, by_a_client) if self._fork else self._recorded_call(route, asked)
+            )
+            if call is None and not self._may_go_live(route):
+                await self._miss(route, asked, where)
             if call is None:
-                attempts = self.run.routes.attempts(route.service, request, **where)
+                attempts = self.run.routes.attempts(route.service, asked.request, **where)
                 try:
-                    response = await self._send(route, request, attempts, place, where)
+                    response = await self._send(route, asked, attempts, place, where)
                 except Blocked:
-                    if (call := self._fall_back(route, step, request, occurrence)) is None:
+                    if (call := self._fall_back(route, asked)) is None:
                         raise
                 else:
                     source, timing = "live", {"attempt": attempts.number or 1, "duration_ms": attempts.elapsed_ms()}
-                    identity_hash = self._server_ids.identity_hash(request)
-                    call = Call(step, occurrence, request, route.service.stored(response), identity_hash=identity_hash)
+                    call = self._stored(asked, route.service.stored(response))
         except CaseStopped as stop:
-            self._log_stop(stop, route.service, where, request, prompt)
+            self._log_stop(stop, route.service, where, asked.request, prompt)
             raise
-        placed = Call(step, occurrence, call.request, call.response, branch or None, prompt, call.identity_hash)
+        placed = call._replace(branch=asked.branch or None, prompt=prompt)
         event = placed.event(self.id, self.repeat, where["position"], source, **timing)
-        if event.model:
-            self.run.routes.credit(route, request, event)
+        if event.model and source != "override":
+            self.run.routes.credit(route, asked.request, event)
             self._server_ids.unread.append(event)
         self.log(event)
-        if source == "recording":
+        if source != "live":
             return self._restored(call.response)
         self.run.journal.flush()
         if self._in_flight and (loop := own_loop()):
@@ -216,8 +220,9 @@ class Case:
         else:
             self._fresh_answers -= 1
 
-    def _identify(self, draft: Draft, step: str, branch: str) -> tuple[int, Request]:
-        """Which of the step's identical requests this is, and the request as it is stored."""
+    def _identify(self, draft: Draft, place: Place) -> Asked:
+        """The request as it is stored, and which of the step's identical requests it is."""
+        step, branch = place.step, place.branch.name if place.branch else ""
         first = self._request(draft, step, 0)
         asked = (step, *first.identity())
 
@@ -225,7 +230,7 @@ class Case:
             return self._request(draft, step, occurrence) if occurrence else first
 
         with self._numbering:
-            occurrence = None
+            occurrence, fresh = None, None
             for recording in self._recordings.values():
                 if occurrence is None:
                     occurrence = recording.occurrence_of(step, branch, request_at)
@@ -233,7 +238,9 @@ class Case:
                 occurrence = self._next_occurrence.get(asked, 0)
                 self._next_occurrence[asked] = occurrence + 1
             self._taken.add((asked, occurrence))
-        return occurrence, request_at(occurrence)
+            if self.run.volatile or MAY_HOLD_A_VALUE.search(first.body) or MAY_HOLD_A_VALUE.search(first.target):
+                fresh = self._values().renaming.fresh(first)
+        return Asked(step, branch, occurrence, request_at(occurrence), request_at, fresh)
 
     def _request(self, draft: Draft, step: str, occurrence: int) -> Request:
         if isinstance(draft, Request):
@@ -247,19 +254,52 @@ class Case:
         request.target, request.body = secrets.mask(request.target), secrets.mask(request.body)
         return request
 
-    def _recorded_call(self, route: Route, step: str, request: Request, occurrence: int) -> Call | None:
+    def _values(self) -> RenamedValues:
+        self._renamed = self._renamed or RenamedValues(self)
+        return self._renamed
+
+    def _take(self, held: RecordedCase, asked: Asked) -> Call | None:
+        if asked.fresh is None:
+            return held.take(asked.step, asked.request, asked.occurrence)
+        with self._numbering:
+            return self._values().take(held, asked)
+
+    def _stored(self, asked: Asked, response: Response) -> Call:
+        call = Call(asked.step, asked.occurrence, asked.request, response, fresh=asked.fresh or None)
+        if self._renamed:
+            call = self._renamed.with_recorded_ids(call)
+        return call._replace(identity_hash=self._server_ids.identity_hash(call.request))
+
+    def _forked_call(self, route: Route, asked: Asked, by_a_client: bool) -> tuple[Call | None, Source]:
+        fork = self._fork
+        assert fork is not None
+        held = self.recorded if route.service.name not in self.run.plan.policy.live else None
+        call = self._take(held, asked) if held else None
+        number = fork.count(held.number_of(call) if held and call else None)
+        if (override := fork.override(number, asked.request)) and (call or fork.has_begun):
+            fork.has_begun = True
+            self.run.routes.note("override", {"answered_by": OVERRIDDEN})
+            if override.status != 200 and asked.request.kind == "chat" and not by_a_client:
+                raise Blocked(f"Call {number} was overridden with the status {override.status}.")
+            stored = call or self._stored(asked, override)
+            return stored._replace(response=override), "override"
+        is_served = call and not (fork.is_live(number) or _is_stale(call, asked.request))
+        return call if is_served else None, "recording"
+
+    def _recorded_call(self, route: Route, asked: Asked) -> tuple[Call | None, Source]:
+        step, request = asked.step, asked.request
         recordings = route.recordings + route.for_shared_work if self.id.startswith(SHARED) else route.recordings
         for recording in recordings:
             held = self._recordings.get(recording)
-            if held is None or (call := held.take(step, request, occurrence)) is None:
+            if held is None or (call := self._take(held, asked)) is None:
                 continue
             if route.on_miss == "diverge" and _is_stale(call, request):
                 raise Diverged(
                     f"{_at(step)}The source of the function {request.service!r} has changed since it was recorded."
                 )
             if route.on_miss == "diverge" or self._is_worth_keeping(call, request, held):
-                return call
-        return None
+                return call, "recording"
+        return None, "recording"
 
     def _is_worth_keeping(self, call: Call, request: Request, held: RecordedCase) -> bool:
         """Whether a run that may call live should take a recorded answer."""
@@ -270,15 +310,17 @@ class Case:
             return False  # The live calls that follow need the real one.
         return call.response.status < 500 and call.response.status not in _WORTH_ANOTHER_TRY
 
-    def _fall_back(self, route: Route, step: str, request: Request, occurrence: int) -> Call | None:
+    def _fall_back(self, route: Route, asked: Asked) -> Call | None:
         held = self._recordings.get(route.fallback) if route.fallback is not None else None
-        call = held.take(step, request, occurrence) if held else None
-        if call is None or _is_stale(call, request):
+        call = self._take(held, asked) if held else None
+        if call is None or _is_stale(call, asked.request):
             return None
         self.run.result.mode = "fallback"
         return call
 
     def _restored(self, stored: Response) -> Response:
+        if self._renamed:
+            stored = self._renamed.with_new_values(stored)
         restore = self.run.secrets.restore
         body = restore(stored.body)
         self._lacks_a_secret = self._lacks_a_secret or "[redacted" in body
@@ -286,15 +328,15 @@ class Case:
         return stored if body is stored.body and not headers else Response(stored.status, body, headers)
 
     async def _send(
-        self, route: Route, request: Request, attempts: Attempts, place: Place, where: dict[str, Any]
+        self, route: Route, asked: Asked, attempts: Attempts, place: Place, where: dict[str, Any]
     ) -> Response:
-        service = route.service
+        service, request = route.service, asked.request
         if len(request.body) > MAX_REQUEST_BYTES:
             limit = f"the limit of {MAX_REQUEST_BYTES // MEGABYTE} MB"
             raise Refused(f"The request to {service.name} is over {limit}.", stops_run=False)
 
         async def send() -> Response:
-            async with self._slot(place):
+            async with contextlib.nullcontext() if service.blocks else self._slot(place):
                 self._check_may_send(route)
                 # An answer that cannot be kept is not worth paying for.
                 self.run.journal.check()
@@ -304,7 +346,7 @@ class Case:
         self._in_flight.add(attempts)
         try:
             if service.runs_user_code:
-                return await where_it_can_await(send)
+                return await (send() if service.blocks else where_it_can_await(send))
             return await hand_over(functools.partial(self.run.registry.until_closed, send))
         except LogError as error:
             raise Refused(str(error)) from error
@@ -314,7 +356,7 @@ class Case:
             if not isinstance(error, Exception):
                 if not self._fresh_answers:
                     self.gave_up_on = service.name
-                self._log_cancellation(service, request, where, attempts.elapsed_ms())
+                self._log_cancellation(service, asked, where, attempts.elapsed_ms())
             raise
         finally:
             current.reset(token)
@@ -329,24 +371,31 @@ class Case:
             self._slots[loop] = asyncio.Semaphore(self.run.plan.live.concurrency)
         return self._slots[loop]
 
+    def _may_go_live(self, route: Route) -> bool:
+        if self._fork:
+            return self._fork.has_begun or route.service.name in self.run.plan.policy.live
+        return route.on_miss == "send"
+
     def _check_may_send(self, route: Route) -> None:
         if route.unavailable:
             raise type(route.unavailable)(*route.unavailable.args)
         if self.run.refused and route.on_miss == "send":
             raise Blocked("Not sent, because an earlier error stopped the run.")
 
-    async def _miss(self, service: Service, request: Request, where: dict[str, Any]) -> NoReturn:
-        step, recorded = where["step"], self.recorded
-        if recorded and (waited_ms := recorded.cancellation(step, request)) is not None:
+    async def _miss(self, route: Route, asked: Asked, where: dict[str, Any]) -> NoReturn:
+        service, step, recorded = route.service, asked.step, self.recorded
+        if not self._fork:
+            self._check_may_send(route)
+        if recorded and (waited_ms := recorded.cancellation(step, self._hashes(asked))) is not None:
             # The case gave up on this call when it was recorded, and must do so again.
             try:
                 await where_it_can_await(functools.partial(asyncio.sleep, waited_ms / 1000 + PATIENCE))
             except BaseException:
                 if recorded.status == "blocked":
                     self.gave_up_on = service.name
-                self._log_cancellation(service, request, where, waited_ms)
+                self._log_cancellation(service, asked, where, waited_ms)
                 raise
-        self._diverge(step, lambda: explain_miss(step, request, recorded.unused.values() if recorded else ()))
+        self._diverge(step, lambda: self._values().explain_miss(asked))
 
     def _diverge(self, step: str, explain: Callable[[], str]) -> NoReturn:
         if self.recorded is None:
@@ -357,9 +406,16 @@ class Case:
         explanation = "" if self.stops else explain()
         raise Diverged(f"{_at(step)}No recording matches. {explanation}".strip())
 
-    def _log_cancellation(self, service: Service, request: Request, where: dict[str, Any], waited_ms: float) -> None:
+    def _hashes(self, asked: Asked) -> dict[str, str]:
+        """Of a call that gets no answer, by which a replay knows it again."""
+        hashes = {"request_hash": asked.request.hash()}
+        if asked.fresh or self.run.volatile:
+            hashes["identity_hash"] = self._values().renaming.blanked(asked.request, asked.fresh or ())
+        return hashes
+
+    def _log_cancellation(self, service: Service, asked: Asked, where: dict[str, Any], waited_ms: float) -> None:
         if not self.closed:
-            what: dict[str, Any] = {"kind": service.kind, "name": service.name, "request_hash": request.hash()}
+            what: dict[str, Any] = {"kind": service.kind, "name": service.name, **self._hashes(asked)}
             message = "The call was cancelled before its answer came."
             self.log(CallFailed(**where, **what, status="cancelled", message=message, duration_ms=waited_ms))
 
@@ -422,6 +478,8 @@ class Case:
     def close(self, raised: BaseException | None) -> tuple[Status, str | None]:
         """Returns the status and its reason, after showing the cells that were planned and never reached."""
         outcomes = [*map(_outcome, self.stops), *self._crashes(raised), *self._unasked_calls()]
+        if self._fork and not outcomes and (unused := self._fork.unused()):
+            outcomes.append(("error", unused))
         status, message = _gravest(outcomes)
         if self.gave_up_on and status != "diverged" and not self.stops and (outcomes or self._has_failed_verdict()):
             status, message = (

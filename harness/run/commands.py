@@ -22,6 +22,10 @@ def resume_command(plan: Plan, run_id: str, given: Mapping[str, object]) -> str:
     return _command("resume", run_id, *_store(plan), *flags, *again)
 
 
+def diff_command(plan: Plan, run_id: str) -> str:
+    return _command("diff", str(plan.cassette_path), run_id, *_store(plan))
+
+
 def replay_command(plan: Plan) -> str:
     return _running("replay", plan)
 

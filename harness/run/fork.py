@@ -9,19 +9,52 @@ from harness.errors import HarnessError, InputError
 from harness.events import SHARED
 from harness.services.protocols import STORED_AS
 from harness.services.protocols.base import MALFORMED, Answer, Json, Protocol, Usage
-from harness.services.service import Call, Response
+from harness.services.service import Call, Request, Response
 from harness.storage.cassette import Cassette
 from harness.tables import read_text
 
 OVERRIDDEN = "an override, not a service"
-_NO_CASE = "A fork is of one case. Name it with --only."
 
 
 class Fork(NamedTuple):
     case_id: str
     live_from: int | None
-    overrides: dict[int, Response]
+    overrides: dict[int, Call]
     """By the number that `harness show` gives the call."""
+
+
+class Forking:
+    """How far one case has come. Shared work is replayed whole."""
+
+    def __init__(self, fork: Fork, case_id: str) -> None:
+        is_forked = case_id == fork.case_id
+        self._live_from = fork.live_from if is_forked else None
+        self._overrides = dict(fork.overrides) if is_forked else {}
+        self._calls = 0
+        self.has_begun = False
+        """From then on, a call that the cassette lacks goes live."""
+
+    def count(self, recorded_as: int | None) -> int:
+        """A call's number: the recorded one, whichever of the case's tasks got there first."""
+        self._calls += 1
+        number = recorded_as or self._calls
+        self.has_begun = self.has_begun or self.is_live(number)
+        return number
+
+    def is_live(self, number: int) -> bool:
+        return self._live_from is not None and number >= self._live_from
+
+    def override(self, number: int, request: Request) -> Response | None:
+        """An answer is shaped for the service that it was written for."""
+        call = self._overrides.get(number)
+        if call is None or call.request.identity()[:2] != request.identity()[:2]:
+            return None
+        return self._overrides.pop(number).response
+
+    def unused(self) -> str | None:
+        if not self._overrides:
+            return None
+        return f"Call {min(self._overrides)} was not made as it was recorded, so its override was never used."
 
 
 def plan_fork(
@@ -29,7 +62,7 @@ def plan_fork(
 ) -> Fork:
     ids = set(only) or {case_id for case_id, _ in cassette if not case_id.startswith(SHARED)}
     if len(ids) != 1:
-        raise HarnessError(_NO_CASE)
+        raise HarnessError("A fork is of one case. Name it with --only.")
     [case_id] = ids
     if cassette.header.recipe.repeat > 1:
         raise HarnessError(f"{cassette.path} holds several repeats of each case, whose calls are numbered apart.")
@@ -40,9 +73,9 @@ def plan_fork(
         # Going live after the last call lets a case that has grown go on.
         if not 1 <= number <= len(calls) + (number not in overrides):
             raise HarnessError(f"The case {case_id!r} has {counted(len(calls), 'call')}, so none is number {number}.")
-    if live_from is not None and (late := [number for number in overrides if number > live_from]):
-        raise HarnessError(f"--override {min(late)} comes after --live-from {live_from}, so it may never be asked.")
-    answers = {number: _in_place_of(calls[number - 1], given) for number, given in overrides.items()}
+    answers = {}
+    for number, given in overrides.items():
+        answers[number] = calls[number - 1]._replace(response=_in_place_of(calls[number - 1], given))
     return Fork(case_id, live_from, answers)
 
 

@@ -1,15 +1,12 @@
-"""Finds a request among a case's recorded calls, and says how one that is not there differs from the nearest."""
+"""Finds a request among a case's recorded calls."""
 
 import functools
-import json
 import re
-from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from harness.encoding import as_text
+from harness.run.renaming import SEED, Pair, Renaming, Splitter, Value, outline, text_of, uuids_in, values_in
 from harness.services.secrets import CREDENTIAL_FIELD, MASK, Secrets
 from harness.services.service import Call, Request
 from harness.services.web import cookies_set
@@ -19,9 +16,23 @@ from harness.storage.format import CaseKey
 _Identity = tuple[str, str, str, str]
 _Key = tuple[str, _Identity, int]
 """A step, a request's identity and its occurrence."""
+_Outlines = dict[tuple[str | None, ...], deque[tuple[_Key, list[Value]]]]
 _QUOTED_MASK = re.compile(r"%5Bredacted(%3A(%23)?\w+)*%5D")
 _CREDENTIAL_VALUE = re.compile(rf'("(?:{CREDENTIAL_FIELD.pattern})": ?)"[^"\\]*"', re.IGNORECASE)
 _BALANCERS_COOKIES = ("__cf", "_cf", "AWSALB", "ARRAffinity")
+
+
+class Asked(NamedTuple):
+    """A request at its place in a case."""
+
+    step: str
+    branch: str
+    occurrence: int
+    request: Request
+    at: Callable[[int], Request]
+    """The request as it would be at another occurrence, which has another seed."""
+    fresh: list[str] | None = None
+    """None if it holds nothing that could be renamed."""
 
 
 class RecordedCase:
@@ -33,6 +44,8 @@ class RecordedCase:
         self.unused = {(call.step, call.request.identity(), call.occurrence): call for call in calls}
         self._calls = calls
         self._secrets = secrets
+        self._findings: list[dict[str, Any]] = case["findings"]
+        self._outlines: _Outlines | None = None
         self._failures = [finding for finding in case["findings"] if finding["type"] == "CallFailed"]
         self._occurrences_by_branch: dict[tuple[str, str], deque[Call]] = {}
         self._has_twins = len(calls) > 1 and any(call.occurrence for call in calls)
@@ -55,13 +68,86 @@ class RecordedCase:
         key = self._find((step, request.identity(), occurrence))
         return self.unused.pop(key) if key else None
 
+    def take_renamed(self, asked: Asked, renaming: Renaming) -> Call | None:
+        """As `take`, for a request with values that may be renamed. It prefers the call that the same task made."""
+        request = asked.request
+        exact = self._find((asked.step, request.identity(), asked.occurrence))
+        if exact and renaming.adopt(self._unchanged(exact, renaming), (), set()):
+            return self.unused.pop(exact)
+        pieces = renaming.splitter.split(self._comparable(request, restore=False))
+        alike = (asked.step, request.kind, request.service, outline(pieces))
+        outlines = self._by_outline(renaming)
+        for candidates in (outlines.get((*alike, asked.branch)), outlines.get((*alike, None))):
+            while candidates and candidates[0][0] not in self.unused:
+                candidates.popleft()
+            for key, values in candidates or ():
+                call = self.unused.get(key)
+                if call is None or not self._is_from_the_same_place(call, asked):
+                    continue
+                if renaming.adopt(list(zip(values, values_in(pieces), strict=True)), call.fresh or (), self._uuids):
+                    return self.unused.pop(key)
+        return None
+
+    def number_of(self, call: Call) -> int:
+        """As `harness show` numbers it."""
+        return next(number for number, each in enumerate(self._calls, 1) if each is call)
+
+    @functools.cached_property
+    def texts_found(self) -> dict[tuple[str | None, str], list[str]]:
+        """What its verdicts and artifacts held, by their name and the field."""
+        texts: dict[tuple[str | None, str], list[str]] = {}
+        for finding in self._findings:
+            for field, text in finding.items():
+                texts.setdefault((finding.get("name"), field), []).append(text)
+        return texts
+
+    def _unchanged(self, key: _Key, renaming: Renaming) -> list[Pair]:
+        """An id that stands for itself can stand for no other."""
+        call = self.unused[key]
+        if not (renaming.patterns or call.fresh):
+            return []
+        pieces = renaming.splitter.split(text_of(call.request.target, call.request.body))
+        return [(value, value) for value in values_in(pieces) if value.kind != "time"]
+
+    def _by_outline(self, renaming: Renaming) -> _Outlines:
+        """Each call with its values: under its branch, and under None."""
+        if self._outlines is None:
+            self._outlines, splitter = {}, Splitter(renaming.patterns)
+            for call in self._calls:
+                request = call.request
+                pieces = splitter.split(self._comparable(request, restore=True))
+                alike = (call.step, request.kind, request.service, outline(pieces))
+                entry = (call.step, request.identity(), call.occurrence), values_in(pieces)
+                for branch in (call.branch or "", None):
+                    self._outlines.setdefault((*alike, branch), deque()).append(entry)
+        return self._outlines
+
+    def _comparable(self, request: Request, *, restore: bool) -> str:
+        _, (_, _, target, body), _ = self._with_unnamed_masks(("", request.identity(), 0), restore=restore)
+        return text_of(target, body)
+
+    def _is_from_the_same_place(self, call: Call, asked: Asked) -> bool:
+        """Two requests that are alike in one run may differ by a second in the next, and so have other occurrences."""
+        origin = asked.request.origin
+        if call.request.origin not in (None, origin) and origin in self._origins:
+            return False
+        return SEED.findall(call.request.body) == SEED.findall(asked.at(call.occurrence).body)
+
+    @functools.cached_property
+    def _origins(self) -> set[str | None]:
+        return {call.request.origin for call in self._calls}
+
+    @functools.cached_property
+    def _uuids(self) -> set[str]:
+        return uuids_in(" ".join(text for call in self._calls for text in (call.request.body, call.response.body)))
+
     def occurrence_of(self, step: str, branch: str, request_at: Callable[[int], Request]) -> int | None:
         """Which of several identical requests this one was when recorded, so that they never swap answers."""
         if self._has_twins and (by_origin := self._twins.get((step, request_at(0).identity()))):
             return self._occurrence_at_origin(by_origin, request_at(0).origin, branch)
         pending = self._occurrences_by_branch.get((step, branch))
         # A task's calls are recorded in the order in which it makes them.
-        while pending and self._is_told_by_origin(pending[0]):
+        while pending and (self._is_told_by_origin(pending[0]) or not self._is_unused(pending[0])):
             pending.popleft()
         if pending and self._find((step, request_at(pending[0].occurrence).identity(), pending[0].occurrence)):
             return pending.popleft().occurrence
@@ -87,6 +173,9 @@ class RecordedCase:
         for call in self._calls:
             twins.setdefault((call.step, call.request.identity()), {}).setdefault(call.request.origin, []).append(call)
         return {asked: by_origin for asked, by_origin in twins.items() if len(by_origin) > 1}
+
+    def _is_unused(self, call: Call) -> bool:
+        return (call.step, call.request.identity(), call.occurrence) in self.unused
 
     def _is_told_by_origin(self, call: Call) -> bool:
         return self._has_twins and (call.step, call.request.identity()) in self._twins
@@ -132,95 +221,10 @@ class RecordedCase:
         stops = [failure for failure in self._failures if failure["status"] in ("blocked", "error")]
         return min(stops, key=lambda stop: stop.get("step", "") != step, default=None)
 
-    def cancellation(self, step: str, request: Request) -> float | None:
+    def cancellation(self, step: str, hashes: dict[str, str]) -> float | None:
         """How many milliseconds the case waited, if it gave up on this call, as a timeout or a task group does."""
-        wanted = ("cancelled", step, request.hash())
-        found = (f for f in self._failures if (f["status"], f.get("step", ""), f.get("request_hash")) == wanted)
-        return next((float(failure["duration_ms"]) for failure in found), None)
-
-
-_CONTEXT = 40
-_EXCERPT = 160
-_CANDIDATES = 200
-_ABSENT = "(absent)"
-
-
-class Difference(NamedTuple):
-    field: str
-    before: str
-    after: str
-
-    def size(self) -> int:
-        start, end = self._shared()
-        return len(self.before) + len(self.after) - 2 * (start + end)
-
-    def excerpts(self) -> tuple[str, str]:
-        """Each side around the change, on one line."""
-        start, end = self._shared()
-        return _excerpt(self.before, start, end), _excerpt(self.after, start, end)
-
-    def _shared(self) -> tuple[int, int]:
-        start = _common_start(self.before, self.after)
-        return start, _common_start(self.before[start:][::-1], self.after[start:][::-1])
-
-
-def differences(before: str, after: str) -> list[Difference]:
-    """The fields in which two bodies differ, in their order."""
-    try:
-        found = list(_walk("", json.loads(before), json.loads(after)))
-    except (ValueError, RecursionError):
-        found = []
-    return found or ([Difference("body", before, after)] if before != after else [])
-
-
-def explain_miss(step: str, request: Request, unused: Iterable[Call]) -> str:
-    calls = list(unused)
-    if moved := next((call for call in calls if call.request.identity() == request.identity()), None):
-        if moved.step == step and moved.request.origin not in (None, request.origin):
-            return f"The same request was recorded for another {'function' if request.kind == 'call' else 'host'}."
-        return f"The same request was recorded at step {moved.step or '(none)'}, occurrence {moved.occurrence + 1}."
-    alike = [call for call in calls if (call.request.kind, call.request.service) == (request.kind, request.service)]
-    alike = [call for call in alike if call.step == step] or alike
-    if not alike:
-        return f"The recording has no further {request.kind} call to {request.service} in this case."
-    compared = [(_request_differences(call.request, request), call) for call in islice(alike, _CANDIDATES)]
-    found, nearest = min(compared, key=lambda pair: sum(difference.size() for difference in pair[0]))
-    where = "" if nearest.step == step else f", at step {nearest.step or '(none)'},"
-    lines = [f"The nearest{where} differs at {', '.join(difference.field for difference in found[:5])}:"]
-    for difference in found[:2]:
-        before, after = difference.excerpts()
-        lines += [f"  - {before}", f"  + {after}"]
-    return "\n".join(lines)
-
-
-def _common_start(one: str, other: str) -> int:
-    # By halving, since a loop over the characters of a long prompt is what a large miss would spend its time on.
-    return bisect_left(range(1, min(len(one), len(other)) + 1), True, key=lambda size: one[:size] != other[:size])
-
-
-def _request_differences(before: Request, after: Request) -> list[Difference]:
-    target = [Difference("path", before.target, after.target)] if before.target != after.target else []
-    return target + differences(before.body, after.body)
-
-
-def _walk(field: str, before: Any, after: Any) -> Iterator[Difference]:
-    if isinstance(before, dict) and isinstance(after, dict):
-        if before.keys() == after.keys() and list(before) != list(after):
-            yield Difference(f"{field or 'body'} (order of keys)", ", ".join(before), ", ".join(after))
-        for key in before | after:
-            yield from _walk(f"{field}.{key}" if field else key, before.get(key, _ABSENT), after.get(key, _ABSENT))
-    elif isinstance(before, list) and isinstance(after, list):
-        for index in range(max(len(before), len(after))):
-            left, right = (side[index] if index < len(side) else _ABSENT for side in (before, after))
-            yield from _walk(f"{field}[{index}]", left, right)
-    elif type(before) is not type(after) and _ABSENT not in (before, after):
-        yield Difference(field or "body", json.dumps(before), json.dumps(after))
-    elif as_text(before) != as_text(after):
-        yield Difference(field or "body", as_text(before), as_text(after))
-
-
-def _excerpt(text: str, shared_start: int, shared_end: int) -> str:
-    start = max(0, shared_start - _CONTEXT)
-    end = min(len(text) - shared_end + _CONTEXT, start + _EXCERPT)
-    shown = text[start:end].replace("\n", "\\n").replace("\t", "\\t").replace("\r", "\\r")
-    return f"{'...' if start else ''}{shown}{'...' if end < len(text) else ''}"
+        for failure in self._failures:
+            is_same = any(failure.get(name) == hashes[name] for name in hashes)
+            if (failure["status"], failure.get("step", "")) == ("cancelled", step) and is_same:
+                return float(failure["duration_ms"])
+        return None

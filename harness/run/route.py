@@ -112,7 +112,9 @@ class Routes:
             facts, unavailable = await service.identify(self.attempts(service), known), None
             self._check_pin(service.name, facts)
         except (Blocked, Refused) as stop:
-            can_do_without = policy.reuse or plan.earlier is not None or (policy.fallback and isinstance(stop, Blocked))
+            can_do_without = (
+                policy.reuse or plan.earlier is not None or plan.fork or (policy.fallback and isinstance(stop, Blocked))
+            )
             facts, unavailable = service.presume(known) if known and can_do_without else None, stop
         version = (facts or {}).get("version", "")
         earlier = _if(plan.earlier, lambda recorded: _may_be_same(version, recorded.get(service.name, {})))

@@ -179,6 +179,15 @@ class FunctionService(Service):
             raise _Carried(error) from None
 
 
+class BlockingFunctionService(FunctionService):
+    """For a function that the code calls as its own. It runs in that thread, to which its connections may belong."""
+
+    blocks = True
+
+    async def _invoke(self, function: Callable[[], Any]) -> Any:
+        return _in_thread(function)
+
+
 def _in_thread(function: Callable[[], Any]) -> Any:
     try:
         return function()

@@ -241,6 +241,8 @@ class Service:
     kind: ClassVar[Kind]
     runs_user_code: ClassVar[bool] = False
     """Then it works on the event loop of whoever asks, to which that code's connections and locks belong."""
+    blocks: ClassVar[bool] = False
+    """Then it awaits nothing, and works in the thread of whoever asks."""
 
     def __init__(self, declared: Any, registry: "Registry") -> None:
         self.name: str = declared.name

@@ -114,7 +114,7 @@ def interaction_lines(key: CaseKey, calls: Sequence[Call]) -> bytes:
         if call.prompt:
             place["prompt"] = call.prompt
         # A host that tells nothing apart is left out, so that a new one changes no line.
-        if call.request.origin and (kind == "call" or call.step in steps_with_twins):
+        if call.request.origin and (kind == "call" or call.fresh or call.step in steps_with_twins):
             place["origin"] = call.request.origin
         if call.identity_hash:
             place["identity"] = call.identity_hash

@@ -11,4 +11,4 @@ LEFT JOIN answers USING (response_hash)
 LEFT JOIN bodies AS requests ON requests.hash = if(type = 'AttemptFailed', NULL, request_hash)
 LEFT JOIN bodies AS responses ON responses.hash = response_hash
 LEFT JOIN bodies AS contents ON contents.hash = content_hash
-WHERE case_id <> '';
+WHERE case_id <> '' AND type <> 'ValueRenamed';

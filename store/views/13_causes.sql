@@ -28,6 +28,19 @@ FROM (FROM numbered WHERE run_id = a) AS x
 FULL JOIN (FROM numbered WHERE run_id = b) AS y USING (case_id, repeat, step, kind, service, nth)
 QUALIFY row_number() OVER (PARTITION BY case_id, repeat ORDER BY least(x.place, y.place), y.place, x.place) = 1;
 
+-- Whether one item of a conversation is what a tool gave back, in any protocol.
+CREATE OR REPLACE MACRO is_tool_result(item) AS
+regexp_matches(item, '"role":"(tool|function)"|"type":"(tool_result|\w+_call_output)"|"function_?[rR]esponse":');
+
+-- A field as one part, or a conversation as two: what tools gave back, and the rest.
+CREATE OR REPLACE MACRO parts_of_field(name, value) AS CASE
+    WHEN name IN ('messages', 'input', 'contents') AND is_tool_result(value) THEN [
+        (name, to_json([item FOR item IN json_extract(value, '$[*]') IF NOT is_tool_result(item)])),
+        ('tool result', to_json([item FOR item IN json_extract(value, '$[*]') IF is_tool_result(item)]))
+    ]
+    ELSE [(name, value)]
+END;
+
 -- A model request's fields, each with a hash of its value. One name stands for the prompt in every protocol, and one for the schema.
 CREATE OR REPLACE MACRO request_fields(body) AS [
     (
@@ -43,7 +56,7 @@ CREATE OR REPLACE MACRO request_fields(body) AS [
         -- Without the ids and signatures that a server made, which differ in every recording.
         hash(field[1], regexp_replace(field[2], '(call_id|tool_use_id|"id|ignature|encrypted_content)":"[^"]*"', '', 'g'))
     )
-    FOR field IN list_zip(TRY(json_keys(body)), TRY(json_extract(body, '$.*')))
+    FOR field IN flatten([parts_of_field(each[1], each[2]) FOR each IN list_zip(TRY(json_keys(body)), TRY(json_extract(body, '$.*')))])
         || list_zip(TRY(json_keys(body, '$.generationConfig')), TRY(json_extract(body, '$.generationConfig.*')))
     IF field[1] NOT IN ('generationConfig', 'previous_response_id')
 ];
