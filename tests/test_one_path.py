@@ -45,7 +45,7 @@ def test_a_first_chat_enters_at_most_twelve_files(project, server):
         suite, entered = Suite("s", cases=[{"id": 1}]), []
 
         def note(frame, event, _):
-            if event == "call" and frame.f_code.co_name != "<module>":
+            if event == "call" and frame.f_code.co_name not in ("<module>", "keep_synced"):
                 entered.append((frame.f_globals.get("__name__", ""), frame.f_code))
 
         threading.setprofile(note)

@@ -100,7 +100,7 @@ def entry(row: Row) -> Entry:
 def _circumstances(row: Row) -> Iterator[str]:
     if row["prompt"]:
         yield row["prompt"]
-    yield {"live": "live", "recording": "from the recording", "override": "overridden"}[row["source"]]
+    yield {"live": "live", "override": "overridden"}.get(row["source"], "from the recording")
     if row["duration_ms"] is not None:
         yield f"{row['duration_ms']:.0f} ms"
     if row["prompt_tokens"] is not None and row["completion_tokens"] is not None:

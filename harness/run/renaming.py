@@ -25,8 +25,12 @@ _RANDOM_UUID = r"(?<![0-9a-f])[0-9a-f]{8}(-?)[0-9a-f]{4}\1[47][0-9a-f]{3}\1[89ab
 _UUID = re.compile(_RANDOM_UUID, re.IGNORECASE)
 SEED = re.compile(r'"seed":\d+')
 MAY_HOLD_A_VALUE = re.compile(
-    r'[0-9](?:(?<!\d\d)(?:(?:(?<=1)9|(?<=2)[01])\d\d|(?<!"seed":.)\d{9})(?<!"seed":\d{4})|(?::|%3A)\d\d'
-    r"|(?<=[47])(?i:[0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12})|시|\\+uc2dc)"
+    r"""[0-9](?:
+        (?<!\d\d) (?<!"seed":\d) (?: (?<=1)9\d\d | (?<=2)[01]\d\d | \d{9} ) (?! (?<=":\d{4}) [,}] )
+        | (?: : | %3A ) \d\d | 시 | \\+uc2dc
+        | (?<=[47]) (?i: [0-9a-f]{3} -? [89ab][0-9a-f]{3} -? [0-9a-f]{12} )
+    )""",
+    re.VERBOSE,
 )
 """A year, an epoch, a time of day or a UUID. It is quick, and spares most requests the search for a value."""
 _END_OF_A_LINE = re.compile(r'\\n|(?<=[^\\]")[,}\]]')
