@@ -20,6 +20,7 @@ from harness.run.fork import OVERRIDDEN, Forking
 from harness.run.matching import Asked, RecordedCase
 from harness.run.renaming import MAY_HOLD_A_VALUE
 from harness.run.route import Route
+from harness.run.trace import Trace
 from harness.run.values import RenamedValues
 from harness.services.retry import Attempts
 from harness.services.service import Call, Declared, Request, Response, ServerIds, Service
@@ -290,6 +291,8 @@ class Case:
         step, request = asked.step, asked.request
         recordings = route.recordings + route.for_shared_work if self.id.startswith(SHARED) else route.recordings
         for recording in recordings:
+            if isinstance(recording, Trace):
+                return self._values().take_from_trace(recording, asked), "recording"
             held = self._recordings.get(recording)
             if held is None or (call := self._take(held, asked)) is None:
                 continue
@@ -398,9 +401,9 @@ class Case:
         self._diverge(step, lambda: self._values().explain_miss(asked))
 
     def _diverge(self, step: str, explain: Callable[[], str]) -> NoReturn:
-        if self.recorded is None:
+        if self.recorded is None and not isinstance(self.run.plan.cassette, Trace):
             raise Diverged("The cassette does not hold this case.")
-        if stop := self.recorded.stop(step):
+        if self.recorded and (stop := self.recorded.stop(step)):
             raise Blocked(stop["message"]) if stop["status"] == "blocked" else Refused(stop["message"], stops_run=False)
         # Only the first miss is shown, and explaining thousands in one case would take quadratic time.
         explanation = "" if self.stops else explain()
@@ -512,7 +515,13 @@ class Case:
 
     def _unasked_calls(self) -> list[Outcome]:
         """In a replay, a recorded call that nothing asked for is a divergence too."""
-        policy = self.run.plan.policy
+        plan, policy, result = self.run.plan, self.run.plan.policy, self.run.result
+        if isinstance(plan.cassette, Trace):
+            is_last = sum(result.counts.values()) + 1 == result.total and not self.id.startswith(SHARED)
+            is_whole = not (
+                plan.recipe.only or plan.recipe.shard or policy.live or self.stops or result.counts["diverged"]
+            )
+            return [("diverged", unasked)] if is_last and is_whole and (unasked := plan.cassette.unasked()) else []
         if not (policy.replay and self.recorded and self.recorded.unused):
             return []
         if any(isinstance(stop, Diverged) for stop in self.stops):

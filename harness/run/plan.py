@@ -13,6 +13,7 @@ from harness.errors import HarnessError
 from harness.events import COMPLETE, SHARED, Facts, Mode, Policy, Recipe
 from harness.project import BUNDLED, DEFAULT_STORE
 from harness.run.fork import Fork, plan_fork
+from harness.run.trace import open_for_replay
 from harness.services.secrets import MASK
 from harness.services.settings import LiveSettings, load_settings
 from harness.storage.cassette import Cassette
@@ -122,7 +123,7 @@ def plan_replay(
 ) -> Plan:
     path = Path(options.get("cassette") or default_cassette(suite.name))
     with contextlib.ExitStack() as on_error:
-        cassette = on_error.enter_context(_cassette_of(suite, path))
+        cassette = on_error.enter_context(_cassette_of(suite, path, open_for_replay(path, suite.name)))
         recorded = cassette.header.recipe
         # A setting that the suite has dropped since is no reason to refuse its cassette.
         kept = {name: value for name, value in recorded.settings.items() if name in suite.settings.model_fields}
@@ -242,8 +243,8 @@ def _is_outdone(plan: Plan, whole: Path) -> bool:
         return is_leftover and own.header.origin.started_at < other.header.origin.started_at
 
 
-def _cassette_of(suite: Suite, path: Path) -> Cassette:
-    cassette = Cassette(path)
+def _cassette_of(suite: Suite, path: Path, opened: Cassette | None = None) -> Cassette:
+    cassette = Cassette(path) if opened is None else opened
     if (recorded := cassette.header.recipe.suite) != suite.name:
         cassette.close()
         raise HarnessError(

@@ -20,9 +20,9 @@ from harness.events import worst
 from harness.integrations.place import current, standing_at
 from harness.integrations.proxy import HOW_TO_POINT, Proxy
 from harness.run.case import Case, mistake
+from harness.run.trace import open_for_replay
 from harness.services.process import attached, signal_name
 from harness.services.secrets import MASK, Secrets
-from harness.storage.cassette import Cassette
 from harness.suite import COMMAND, SERVE, Suite, is_a_program
 
 CASE = "program"
@@ -83,7 +83,7 @@ def _name_in(cassette: Path | None) -> str | None:
     """A cassette that the user names serves any command, so that it outlives a change of arguments."""
     if cassette is None or not cassette.exists():
         return None
-    with Cassette(cassette) as held:
+    with open_for_replay(cassette, "") as held:
         return held.header.recipe.suite if is_a_program(held.header.recipe.suite_path) else None
 
 

@@ -36,6 +36,7 @@ from harness.run.prompts import Library
 from harness.run.result import CaseResult, RunResult, who_answered
 from harness.run.route import Routes
 from harness.run.shared import SharedWork
+from harness.run.trace import Trace
 from harness.services.model import ModelEndpoint
 from harness.services.secrets import Secrets
 from harness.services.service import Registry
@@ -179,7 +180,7 @@ class Run:
         if self._writer and len(self.secrets) > self._known_at_start:
             self._scrubbed = self._writer.rewrite(lambda case: scrubbed(case, self.secrets))
         result.digest = run_digest(self._scrubbed.get(digest, digest) for digest in self._digests)
-        if self.plan.policy.replay:
+        if self.plan.policy.replay and not isinstance(self.plan.cassette, Trace):
             result.recorded_digest = run_digest(self._recorded_digests)
         if self._writer:
             services = dict(sorted(self.routes.facts.items()))

@@ -115,18 +115,20 @@ def reads_now(value: str, text: str) -> bool:
     One that names no zone may be local, in UTC, or in a zone that `text` names.
     """
     running = monotonic() - STARTED + _BEFORE_THE_START
-    return any(
-        start <= now + _AHEAD and start + length >= now - running
-        for now in {time.time(), now_us() / 1e6}
-        for start, length in _readings(_plain(value), text, now)
-    )
+    return any(reads_as(value, text, now, running, _AHEAD) for now in {time.time(), now_us() / 1e6})
+
+
+def reads_as(value: str, text: str, moment: float, before: float, after: float) -> bool:
+    """Whether it lies within so many seconds of a moment."""
+    spans = _readings(_plain(value), text, moment, 2 + before / _DAY)
+    return any(start <= moment + after and start + length >= moment - before for start, length in spans)
 
 
 def _has_a_clock(value: str) -> bool:
     return bool(re.search(_CLOCK, value))
 
 
-def _readings(value: str, text: str, now: float) -> Iterator[tuple[float, int]]:
+def _readings(value: str, text: str, now: float, near_days: float) -> Iterator[tuple[float, int]]:
     """Each span that it may mean, as its start and its length in seconds."""
     if re.fullmatch(_EPOCH, value):
         yield int(value[:10]), 1
@@ -140,7 +142,7 @@ def _readings(value: str, text: str, now: float) -> Iterator[tuple[float, int]]:
     today = int(now // _DAY)
     days = list(_days(rest)) if rest.strip() else [today - 1, today, today + 1]
     # Most dates in a text are far from today, and need no search for a zone.
-    if days := [day for day in days if abs(day - today) <= 2 + (monotonic() - STARTED) / _DAY]:
+    if days := [day for day in days if abs(day - today) <= near_days]:
         for offset in _stated_offsets(zone[0], now) if zone else _likely_offsets(value, text, now):
             yield from ((day * _DAY + seconds - offset, length) for day in days)
 

@@ -9,6 +9,7 @@ from harness.events import CallFailed, CallFinished, CaseEvent, ValueRenamed
 from harness.run.matching import Asked, RecordedCase
 from harness.run.misses import explain_miss
 from harness.run.renaming import Renaming, uuids_in, written_uuids
+from harness.run.trace import Trace, comparable
 from harness.services.service import Call, Request, Response
 
 if TYPE_CHECKING:
@@ -34,8 +35,27 @@ class RenamedValues:
             case.run.result.renamed[old.kind] += 1
         return call
 
+    def take_from_trace(self, trace: Trace, asked: Asked) -> Call | None:
+        """Logged as this case asked it, so that an export of the run is a cassette of the suite's own."""
+        with trace.mutex:
+            found = self.take(trace.held, self._for_a_trace(asked))
+        if found is None:
+            return None
+        request = asked.request
+        target, body = map(self.renaming.as_recorded, (request.target, request.body))
+        recorded = Request(request.kind, request.service, target, body, origin=request.origin)
+        return Call(asked.step, asked.occurrence, recorded, found.response, fresh=found.fresh or None)
+
+    def _for_a_trace(self, asked: Asked) -> Asked:
+        plain = comparable(asked)
+        plain.request.body = self._case.run.secrets.mask(plain.request.body)
+        return plain
+
     def explain_miss(self, asked: Asked) -> str:
-        unused = self._case.recorded.unused.values() if self._case.recorded else ()
+        held = self._case.recorded
+        if isinstance(trace := self._case.run.plan.cassette, Trace):
+            held, asked = trace.held, self._for_a_trace(asked)
+        unused = held.unused.values() if held else ()
         return explain_miss(asked.step, asked.request, unused, self.renaming, self._data)
 
     def with_new_values(self, stored: Response) -> Response:

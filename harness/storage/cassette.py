@@ -1,5 +1,6 @@
 """Reads a cassette a case at a time, through an index, so that its size does not matter."""
 
+import contextlib
 import io
 import json
 import re
@@ -37,6 +38,8 @@ class Cassette:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.calls = 0
+        self.resources = contextlib.ExitStack()
+        """Released when it is closed."""
         self._files: list[IO[bytes]] = []
         self._cases: dict[CaseKey, int] = {}
         self._spans = array("q")
@@ -63,6 +66,7 @@ class Cassette:
     def close(self) -> None:
         for file in self._files:
             file.close()
+        self.resources.close()
 
     def case(self, key: CaseKey) -> tuple[dict[str, Any], list[Call]] | None:
         """The fields of a case's line, and its calls."""

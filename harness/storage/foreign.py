@@ -1,8 +1,11 @@
 """Reads another project's vcrpy cassette, of any layout, as a run with one case."""
 
+import contextlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -34,8 +37,8 @@ from harness.services.secrets import Secrets
 from harness.services.service import Call, HttpRequest, Request, Response, ServerIds
 from harness.services.web import body_bytes
 from harness.storage.cassette import DAMAGE, describe
+from harness.storage.format import IMPORTED
 
-SUITE = "imported"
 _INFLATED_AT_ONCE = 1 << 14
 
 
@@ -56,6 +59,7 @@ class ForeignRun:
             raise CassetteError(
                 f"{path}, interaction {len(exchanges) + 1}: not a layout that can be read: {describe(error)}."
             ) from error
+        self._made_at = next(_dates(response for _, response in exchanges), datetime.now(UTC))
         seen: Counter[tuple[str, ...]] = Counter()
         server_ids = ServerIds()
         self.calls: list[CallFinished] = []
@@ -73,8 +77,8 @@ class ForeignRun:
         """Follows from what the file holds, so that importing it again adds nothing."""
 
     def events(self, label: str | None) -> Iterator[Event]:
-        origin = Origin(run_id=self.run_id, mode="import", started_at=datetime.now(UTC).replace(tzinfo=None))
-        recipe, cassette = Recipe(suite=SUITE, suite_path=""), storable(relative(self._path))
+        origin = Origin(run_id=self.run_id, mode="import", started_at=self._made_at.replace(tzinfo=None))
+        recipe, cassette = Recipe(suite=IMPORTED, suite_path=""), storable(relative(self._path))
         yield RunStarted(
             data=RunInfo(mode="import", label=label, cassette=cassette, cases=1, recipe=recipe, origin=origin)
         )
@@ -97,6 +101,15 @@ class ForeignRun:
             return request, Response(200, remove(read_model_reply(asked.protocol, received.body)))
         except AttemptError as error:
             return request, Response(200, dumps({"error": {"message": remove(str(error))}, "received": response.body}))
+
+
+def _dates(responses: Iterable[Response]) -> Iterator[datetime]:
+    """When each was given, by its header or by a model's reply. Many projects store no headers."""
+    for response in responses:
+        with contextlib.suppress(ValueError, OverflowError):
+            yield parsedate_to_datetime((response.headers or {}).get("date", "")).astimezone(UTC)
+        if created := re.search(r'"created(?:_at)?": ?(1\d{9})\b', response.body):
+            yield datetime.fromtimestamp(int(created[1]), UTC)
 
 
 def _interactions(path: Path, document: Any) -> Iterable[Any]:

@@ -39,6 +39,9 @@ INTERACTIONS = b']},"interactions":['
 CLOSING = b"]}"
 SEPARATOR = b",\n"
 
+IMPORTED = "imported"
+"""The suite of a run that was read from another project's cassette."""
+
 CaseKey = tuple[str, int]
 """A case's id and repeat."""
 

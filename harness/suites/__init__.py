@@ -8,6 +8,7 @@ MANIFEST = {
         "oracle-inject": "harness.suites.oracle.inject:suite",
         "oracle-eval": "harness.suites.oracle.evaluate:suite",
         "paraphrase": "harness.suites.paraphrase.suite:suite",
+        "help-desk": "harness.suites.help_desk.suite:suite",
     },
     "views": ["godot/views.sql", "oracle/views.sql", "paraphrase/views.sql"],
     "labels": ["oracle_labels", "paraphrase_labels"],
@@ -23,6 +24,15 @@ MANIFEST = {
             "suite": "godot",
             "cassettes": ["godot", "godot-no-gates"],
             "then": ["matrix demo-godot", "diff demo-godot demo-godot-no-gates"],
+        },
+        "agent": {
+            "suite": "help-desk",
+            "cassettes": ["agent"],
+            "then": [
+                "show demo-agent printer",
+                "sql 'SELECT kind, recorded_value, new_value FROM renamings "
+                "WHERE run_id = (SELECT arg_max(run_id, started_at) FROM runs)'",
+            ],
         },
         "oracle-inject": {"suite": "oracle-inject", "cassettes": ["oracle-inject"]},
         "oracle-eval": {"suite": "oracle-eval", "cassettes": ["oracle-eval"]},

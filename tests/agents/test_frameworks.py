@@ -72,3 +72,10 @@ def test_an_agent_on_the_real_llama_server_replays_a_month_later(project, monkey
         project.spawn("record", "s.py", "--timeout", "280")
     said = project.spawn("replay", "s.py", env=LATER).stdout
     assert "renamed: 2 times, 1 UUID" in said and ", as recorded" in said
+
+
+def test_the_demo_replays_its_agent_on_any_day(project, move_the_clock):
+    move_the_clock(400)
+    said = project.harness("demo", "agent").stdout
+    assert "renamed: 2 times, 1 UUID" in said and "scripted answers, not a model" in said
+    assert said.endswith("The recordings reproduce.\n")

@@ -1,0 +1,1 @@
+"""The agent that `harness demo agent` replays."""
