@@ -253,6 +253,9 @@ class Run:
         self._statuses.add(status)
         if self._writer:
             self._writer.add(case_lines(*case))
+        if status != "passed" and len(self.secrets) > self._known_at_start:
+            # The terminal and JUnit quote its verdicts, which may hold what it only later sent as a credential.
+            case = case._replace(events=[self._without_secrets(event) for event in events])
         if key[0].startswith(SHARED):
             self.result.calls.update(event.source for event in events if isinstance(event, CallFinished))
             if status != "passed":
@@ -262,6 +265,10 @@ class Run:
             if self._on_case:
                 self._on_case(case)
         return case
+
+    def _without_secrets(self, event: Any) -> Any:
+        said = event.model_dump(include={"expected", "actual", "message", "dimensions"})
+        return event.model_copy(update=self.secrets.remove_within(said))
 
     def _describe(self) -> RunInfo:
         plan = self.plan

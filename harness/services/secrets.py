@@ -17,9 +17,11 @@ MASK = "[redacted]"
 _NAMED_MASK = re.compile(r"\[redacted:(#?\w+)(?::(\w+))?\]")
 """Says where a replay finds a secret again, and how it was encoded: in a variable, or by its hash in a request."""
 
+_KINDS_OF_KEY = "api|rapidapi|access|secret|private|subscription|auth|app|admin|master|consumer|license|functions"
+"""A bare `key` is as often a cache's or a row's."""
 SECRET_NAME = re.compile(
-    r"(^|[-_])(api[-_]?key|(access|secret|private|subscription)[-_]?key|(access|auth)?token|secret|jwt|pass"
-    r"|authorization|cookie|signature|credentials?)$|passw(or)?d$|passphrase$|[-_]pwd$",
+    rf"(^|[-_])(({_KINDS_OF_KEY})[-_]?key|(access|auth)?token|secret|jwt|pass|authorization|cookie|signature"
+    r"|credentials?)$|passw(or)?d$|passphrase$|[-_]pwd$|-auth$|^authentication$",
     re.IGNORECASE,
 )
 """Matches variables and headers that carry a credential."""
@@ -28,10 +30,11 @@ CREDENTIAL_FIELD = re.compile(
 )
 """Matches fields and parameters that hold a credential, whatever their value looks like."""
 _LIKELY_FIELD = re.compile(
-    r"(token|secret|jwt|passw(or)?d|passphrase|(api|access|secret|private|app)[-_]?key|authorization|credentials?)$",
+    rf"(token|secret|jwt|passw(or)?d|passphrase|({_KINDS_OF_KEY})[-_]?key|authorization|credentials?"
+    r"|(^|[-_])(pass|pwd|auth|cookie))$",
     re.IGNORECASE,
 )
-_FIELD_WORDS = ("token", "secret", "jwt", "passw", "passphrase", "key", "authorization", "credential", "assertion")
+_FIELD_WORDS = ("token", "secret", "jwt", "pass", "pwd", "key", "auth", "cookie", "credential", "assertion")
 _LIKELY_PARAMETER = re.compile(r"key|sig|code|auth|app_?id", re.IGNORECASE)
 _CURSOR = re.compile(r"page|next|continuation|sync|cursor", re.IGNORECASE)
 _IN_A_COMMAND = re.compile(
@@ -83,6 +86,17 @@ _IN_CONTEXT = {
     "://": re.compile(r"://[^\s:/?#@\"\\]*:([^\s/?#@\"\\{}<>$]+)@"),
     "PRIVATE KEY-": re.compile(r"PRIVATE KEY-----((?:[A-Za-z0-9+/=\s]|\\[rn]){64,})-----END"),
 }
+_AFTER_ITS_NAME = re.compile(
+    r"(?:(?i:api[-_]?(?:keys?|token)|(?:access|auth|refresh)[-_]?token|secret|passw(?:or)?d|authorization)"
+    r"|[A-Z]_(?:KEY|TOKEN))"
+    r"""[\\"'\]]* ?(?:[=:>,]|(?:\\r\\n|\r\n){2})[\\"'\[{ ]*(?:value[\\"': ]+)?(?:Basic |Token )?"""
+    r"(?P<key>[\w+/.~=-]{16,}+)(?![(\[])",
+    re.ASCII,
+)
+"""In any syntax: a connection string, a .env file, XML, a multipart form, a header's line, or JSON inside a string."""
+_LONGEST_NAME = 48
+_NO_WORD = re.compile(r"(?=[A-Za-z]*\d+[A-Za-z]+\d)[A-Za-z0-9]{12}")
+"""Tells a key from an identifier in source code, such as `base64EncodedToken`."""
 
 _GRAM = 8
 _SOUGHT_ONE_BY_ONE = 64
@@ -118,7 +132,7 @@ class Secrets:
             return
         self._variables = dict(variables)
         for name, value in list(os.environ.items()):
-            if _holds_secret(name, value):
+            if holds_secret(name, value):
                 self.add(value, name)
             elif "://" in value:
                 self.add_url(value)
@@ -176,10 +190,11 @@ class Secrets:
     def add_shapes(self, text: str, *, from_the_code: bool = False) -> None:
         """Learns keys by their well-known shapes.
 
-        from_the_code: a replay will meet the same text, and can restore the key from there.
+        from_the_code: a replay will meet the same text, and can restore the key from there. So a key that
+        only its name gives away is taken too.
         """
         self.read_environment()
-        for secret in _shaped(text):
+        for secret in _shaped(text, or_named=from_the_code):
             name = f"#{text_hash(secret)[:8]}"
             self._by_hash[name] = secret
             self.add(secret, name if from_the_code else None)
@@ -320,7 +335,8 @@ def looks_generated(value: str) -> bool:
 
 def is_key_parameter(name: str, value: str) -> bool:
     """In a query or a form. A bare `key` or `code` is often plain data, so its value decides."""
-    if CREDENTIAL_FIELD.fullmatch(name):
+    # As in `user[password]`.
+    if is_key_field(name.rstrip("]").rpartition("[")[2], value):
         return True
     may_be = _LIKELY_PARAMETER.fullmatch(name) or (SECRET_NAME.search(name) and not _CURSOR.search(name))
     return bool(may_be) and looks_generated(value)
@@ -343,18 +359,20 @@ def _in_fields(value: object) -> Iterator[str]:
         pending += item.values() if isinstance(item, dict) else item
         for name, inner in item.items() if isinstance(item, dict) else ():
             if isinstance(inner, str) and isinstance(name, str) and is_key_field(name, inner):
-                yield (
-                    inner.rpartition(" ")[2]
-                    if name.lower() == "authorization" or inner.startswith("Bearer ")
-                    else inner
-                )
+                yield from _keys_in(name.lower(), inner)
+
+
+def _keys_in(field: str, value: str) -> Iterable[str]:
+    if field.endswith("cookie") and "=" in value.rstrip("="):
+        return filter(looks_generated, (cookie.partition("=")[2] for cookie in value.split(";")))
+    return [value.rpartition(" ")[2] if field == "authorization" or value.startswith("Bearer ") else value]
 
 
 def _is_secrets_name(variable: str) -> bool:
     return bool(SECRET_NAME.search(variable)) or variable.upper().endswith(("_KEY", "_WEBHOOK", "_WEBHOOK_URL"))
 
 
-def _holds_secret(variable: str, value: str) -> bool:
+def holds_secret(variable: str, value: str) -> bool:
     if _OUR_KEY.fullmatch(variable):
         return True
     if not _is_secrets_name(variable) or value.startswith(("/", "<", "~", ".")):
@@ -369,7 +387,7 @@ def _secret_variable(name: str) -> str:
     return os.environ.get(name, "").strip() if _is_secrets_name(name) else ""
 
 
-def _shaped(text: str) -> list[str]:
+def _shaped(text: str, *, or_named: bool = False) -> list[str]:
     content = text.encode(errors="backslashreplace")
     found: list[str] = []
     # Every such key stands in a long token, and most text has none.
@@ -383,6 +401,9 @@ def _shaped(text: str) -> list[str]:
             # In JSON, the letter of an escape such as \n stands right before a key.
             start = run.start() + (content[run.start() - 1 : run.start()] == b"\\")
             found += [key["key"].rstrip(".") for key in _shapes().finditer(content[start : run.end()].decode())]
+            if or_named:
+                with_its_name = content[max(0, start - _LONGEST_NAME) : run.end() + 1].decode("latin-1")
+                found += filter(_NO_WORD.search, _AFTER_ITS_NAME.findall(with_its_name))
     return found
 
 

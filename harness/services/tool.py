@@ -17,7 +17,7 @@ from harness.errors import Blocked, Refused
 from harness.events import Facts
 from harness.project import leaves_its_folder, relative
 from harness.services.retry import Attempts
-from harness.services.secrets import SECRET_NAME, Secrets
+from harness.services.secrets import SECRET_NAME, Secrets, holds_secret
 from harness.services.service import Declared, Registry, Request, Response, Service
 
 Files = Mapping[str, str | bytes | Path]
@@ -110,7 +110,7 @@ class Tool(Declared):
 
     def keys(self) -> list[str]:
         """Those that the suite hands to this tool alone."""
-        return [value for name, value in self._env.items() if SECRET_NAME.search(name)]
+        return [value for name, value in self._env.items() if SECRET_NAME.search(name) or holds_secret(name, value)]
 
     async def run(
         self,
