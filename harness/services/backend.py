@@ -19,7 +19,8 @@ from harness.services.fingerprint import fingerprint_in_file
 from harness.services.function import Function
 from harness.services.service import Endpoint
 from harness.services.settings import variable
-from harness.services.tool import Tool
+from harness.services.silence import tells_of_silence
+from harness.services.tool import ExecResult, Tool, hung_or_crashed
 
 if TYPE_CHECKING:
     from harness.context import Context
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 REFUSING_STATUSES = (400, 422)
 REFUSING_EXIT_CODE = 65
 """EX_DATAERR. Codes 1 and 2 are what an interpreter gives for a crash or a missing script."""
+UNAVAILABLE_EXIT_CODES = (69, 75)
+"""EX_UNAVAILABLE and EX_TEMPFAIL."""
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
 _URL = re.compile(r"(https?://[^/?#{}\s]+)([/?][^#\s]*)?", re.IGNORECASE)
@@ -84,6 +87,7 @@ class Backend:
             self._tool = Tool(
                 name,
                 _Program(name, tuple(fixed), self._beside, self._prefix),
+                fault=_command_fault,
                 cwd=self._beside.absolute(),
                 version=version,
             )
@@ -215,6 +219,14 @@ class _NamedFunction(Function):
             return fingerprint_in_file(self._code.beside / home, name)
         module = Path(*home.split("."))
         return fingerprint_in_file(module / "__init__.py" if module.is_dir() else module.with_suffix(".py"), name)
+
+
+def _command_fault(result: ExecResult) -> str | None:
+    """A command is often the client of a server, and that server's outage is no answer."""
+    has_failed = result.exit_code not in (0, REFUSING_EXIT_CODE)
+    if result.exit_code in UNAVAILABLE_EXIT_CODES or (has_failed and tells_of_silence(result.stderr)):
+        return "could not reach a service"
+    return hung_or_crashed(result)
 
 
 def _split_command(spec: str, prefix: str) -> tuple[list[str], list[str]]:

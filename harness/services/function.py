@@ -17,7 +17,7 @@ from harness.project import relative
 from harness.services.fingerprint import fingerprint
 from harness.services.retry import Attempts
 from harness.services.service import Declared, Registry, Request, Response, Service
-from harness.services.silence import is_silence, is_wrong_key
+from harness.services.silence import follows_silence, is_wrong_key
 
 AnyFunction = Callable[..., Any]
 
@@ -141,7 +141,7 @@ class FunctionService(Service):
             message = self.registry.secrets.remove_from_message(str(raised))
             if is_wrong_key(raised):
                 raise Refused(f"A service refused the key of the function {self.name!r}. {message}") from error
-            if is_silence(raised):
+            if follows_silence(raised):
                 raise Blocked(
                     f"The function {self.name!r} got no answer. {type(raised).__name__}: {message}"
                 ) from error
@@ -165,7 +165,8 @@ class FunctionService(Service):
         except Exception as error:
             raised = error.args[0] if isinstance(error, _Carried) else error
             cause = raised if isinstance(raised, HarnessError) else f"{type(raised).__name__}: {raised}"
-            raise Refused(f"Cannot set up {self.name!r}. {cause}") from None
+            stop = Blocked if follows_silence(raised) else Refused
+            raise stop(f"Cannot set up {self.name!r}. {cause}") from None
 
     async def _invoke(self, function: Callable[[], Any]) -> Any:
         """A plain function runs in a thread, so that it holds up no other case."""

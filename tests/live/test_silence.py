@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import random
+import sys
 import time
 import urllib.request
 from pathlib import Path
 
 import aiohttp
+import anthropic
 import httpx
 import openai
 import pytest
@@ -49,8 +51,35 @@ def wrapped(url):
         raise ValueError("The bot has no answer.") from None
 
 
+def by_another_sdk(url):
+    with anthropic.Anthropic(base_url=url.removesuffix("/v1"), api_key="none", max_retries=0) as client:
+        client.messages.create(model="m", max_tokens=9, messages=[{"role": "user", "content": "a"}])
+
+
+def unchecked(url):
+    return requests.post(url, timeout=5).json()["choices"]
+
+
+def unchecked_json(url):
+    response = httpx.post(url)
+    return (response.json() if response.content else {})["choices"]
+
+
+def after_its_own_retries(url):
+    for _ in range(2):
+        try:
+            return by_httpx(url)
+        except httpx.HTTPError as error:
+            last = error
+    raise RuntimeError(f"Gave up: {last}")
+
+
+FUNCTIONS = [by_httpx, by_requests, by_urllib, by_aiohttp, by_an_sdk, by_another_sdk]
+FUNCTIONS += [wrapped, unchecked, unchecked_json, after_its_own_retries]
+
+
 @pytest.mark.parametrize("outage", ["dead", "502", "429", "dropped"])
-@pytest.mark.parametrize("function", [by_httpx, by_requests, by_urllib, by_aiohttp, by_an_sdk, wrapped])
+@pytest.mark.parametrize("function", FUNCTIONS)
 def test_a_function_that_meets_an_outage_blocks_its_case(project, server, function, outage):
     async def case(ctx, _):
         try:
@@ -74,6 +103,63 @@ def test_a_function_that_is_told_no_has_an_answer(project, server):
 
     server.script = lambda asked: Raw(404)
     assert harness.record(suite_of(case)).status == "passed"
+
+
+def test_a_function_whose_key_is_refused_is_an_error(project, server):
+    async def case(ctx, _):
+        with contextlib.suppress(harness.FunctionFailed):
+            await ctx.call(by_httpx, server.url)
+
+    server.script = lambda asked: Raw(401)
+    assert harness.record(suite_of(case)).status == "error"
+
+
+@pytest.mark.parametrize("where", ["case", "build"])
+def test_an_outage_that_the_case_itself_or_a_build_meets_blocks_it(project, server, where):
+    index = harness.Function("index", build=lambda: by_httpx(server.url))
+
+    async def case(ctx, _):
+        await (ctx.call(index) if where == "build" else asyncio.to_thread(by_httpx, server.url))
+
+    server.stop()
+    assert harness.record(suite_of(case)).status == "blocked"
+
+
+@pytest.mark.parametrize(
+    ("outage", "program", "status"),
+    [
+        ("dead", "urllib.request.urlopen(url)", "blocked"),
+        ("502", "urllib.request.urlopen(url)", "blocked"),
+        ("404", "urllib.request.urlopen(url)", "failed"),
+        ("200", "sys.exit(69)", "blocked"),
+        ("200", "1 / 0", "failed"),
+    ],
+)
+def test_a_command_whose_server_is_down_blocks_its_case(project, server, outage, program, status):
+    project.write("bot.py", f"import sys, urllib.request\nurl = {server.url!r}\n{program}")
+
+    async def case(ctx, _):
+        try:
+            await harness.Backend("bot", f"cmd:{sys.executable} bot.py").ask(ctx, {})
+        except harness.BackendFailed:
+            ctx.verdict("answered", expected=True, actual=False)
+
+    server.script = lambda asked: Raw(int(outage))
+    if outage == "dead":
+        server.stop()
+    assert harness.record(suite_of(case)).status == status
+
+
+def test_the_loser_of_a_race_is_no_outage(project, server):
+    async def case(ctx, _):
+        tasks = [asyncio.create_task(ctx.chat(prompt)) for prompt in ("slow", "quick")]
+        _, [slower] = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        slower.cancel()
+        await asyncio.wait([slower])
+        ctx.verdict("right", expected=True, actual=False)
+
+    server.script = lambda asked: time.sleep(2 * (asked.prompt == "slow")) or "fine"
+    assert harness.record(suite_of(case)).status == "failed"
 
 
 @pytest.mark.parametrize(("fallback", "status"), [("?", "blocked"), ("A", "passed")])
@@ -101,6 +187,23 @@ def test_one_refused_prompt_ends_its_case_alone(project, server):
     server.script = lambda asked: too_long if asked.prompt == "prompt 1" else "fine"
     counts = harness.record(suite_of(case, cases=40), concurrency=2).counts
     assert (counts["passed"], counts["error"]) == (39, 1)
+
+
+def test_a_refusal_that_every_call_would_meet_stops_the_run(project, server):
+    async def case(ctx, _):
+        await ctx.chat("a")
+
+    server.script = lambda asked: Raw(401, {"error": {"message": "Wrong key."}})
+    assert harness.record(suite_of(case, cases=9), concurrency=1).status == "error"
+    assert len(server.asked) == 1
+
+
+def test_a_post_that_cannot_have_acted_is_sent_again(project, server):
+    async def case(ctx, _):
+        await ctx.http("POST", "orders", endpoint="default")
+
+    server.script = lambda asked: Raw(200 if server.asked[1:] else 503)
+    assert harness.record(suite_of(case)).status == "passed"
 
 
 @pytest.mark.parametrize(
