@@ -9,6 +9,7 @@ import pytest
 import harness
 from harness.scripted import Raw, ScriptedServer
 from harness.services.fingerprint import fingerprint_in_file
+from tests.support import suite_of
 
 SUITE = """
     from harness import Suite
@@ -39,6 +40,11 @@ RULES = {
     "cached": "import functools\nR = 10\n@functools.cache\ndef get(): return R\ndef price(): return get()",
     "array": "import array\nT = array.array('i', [10])\ndef price(): return T[0]",
     "tuple keys": "T = {('a', 1): 10}\ndef price(): return T['a', 1]",
+    "filled table": "T = {}\nT['a'] = 10\ndef price(): return T['a']",
+    "grown list": "T = []\nT.append(10)\ndef price(): return T[0]",
+    "set twice": "R = 10\nR = R * 1\ndef price(): return R",
+    "under a condition": "try:\n R = 10\nexcept KeyError:\n R = 0\ndef price(): return R",
+    "global": "R = 10\ndef price():\n global R\n R += 0\n return R",
     "logger and lock": "import logging, threading\nlog, lock = logging.getLogger('r'), threading.Lock()\n"
     "def price():\n import math\n with lock: log.debug('x')\n return math.floor(10)",
 }
@@ -60,6 +66,48 @@ def test_a_replay_diverges_once_a_functions_source_is_edited(project, kind):
     assert "source of the function 'price' has changed" in project.harness("replay", "s.py", expect=4).stdout
     assert harness.record("s.py", reuse=True).calls == {"live": 1}
     assert project.value(PRICE) == 20
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "def logged(f):\n def wrapper(): return f()\n return wrapper\n@logged\ndef price(): return 10",
+        "def make():\n def rate(): return 10\n return lambda: rate()\nprice = make()",
+        "class B:\n def p(s): return s.rate()\nclass E(B):\n def rate(s): return 10\nprice = E().p",
+    ],
+    ids=["bare decorator", "closure", "subclass"],
+)
+def test_a_replay_diverges_once_the_code_behind_a_function_is_edited(project, rules):
+    project.write("s.py", SUITE)
+    project.write("rules.py", rules)
+    harness.record("s.py")
+    assert harness.replay("s.py").reproduced
+    project.edit("rules.py", "10", "20")
+    assert harness.replay("s.py").status == "diverged"
+
+
+def test_a_variable_that_only_shares_its_name_with_a_functions_own_is_no_part_of_it(project):
+    project.write("s.py", SUITE)
+    project.write("rules.py", "ROWS = [n for n in range(5)]\nfor r in [5]: pass\ndef price(n=1):\n r = n\n return r")
+    harness.record("s.py")
+    project.edit("rules.py", "5", "6")
+    assert harness.replay("s.py").reproduced
+
+
+def test_a_replay_diverges_once_a_service_declares_another_version(project):
+    project.write("s.py", SUITE)
+    project.write("rules.py", "from harness import Function\nprice = Function('p', int, version='one')")
+    harness.record("s.py")
+    project.edit("rules.py", "one", "two")
+    assert "recorded at version 'one', and is now at 'two'" in project.harness("replay", "s.py", expect=4).stdout
+
+
+def test_the_cassette_does_not_stand_in_for_an_edited_function_in_an_outage(project):
+    project.write("s.py", SUITE)
+    project.write("rules.py", "def price(): return 10")
+    harness.record("s.py")
+    project.write("rules.py", "def price(): raise ConnectionError")
+    assert harness.record("s.py", on_outage="replay").status == "blocked"
 
 
 def test_a_functions_fingerprint_is_the_same_on_every_python(project):
@@ -147,6 +195,48 @@ def test_two_hosts_that_are_asked_the_same_thing_never_swap_answers(project):
         assert harness.record(suite).status == "passed"
     hosts.reverse()
     assert harness.replay(suite).status == "passed"
+
+
+def test_two_model_servers_that_are_asked_the_same_thing_never_swap_answers(project):
+    with ScriptedServer(lambda _: "eu") as eu, ScriptedServer(lambda _: "us") as us:
+        hosts = [("eu", eu.url), ("us", us.url)]
+
+        async def case(ctx, _):
+            with ctx.capture():
+                for region, url in hosts:
+                    reply = httpx.post(f"{url}/chat/completions", json={"model": "m", "messages": []}).json()
+                    ctx.verdict(region, expected=region, actual=reply["choices"][0]["message"]["content"])
+
+        assert harness.record(suite_of(case)).status == "passed"
+    hosts.reverse()
+    assert harness.replay(suite_of(case)).status == "passed"
+
+
+@pytest.mark.parametrize("carry_on", ["reuse", "resume"])
+def test_a_recorded_login_is_made_again_for_the_live_calls_that_follow(project, server, carry_on):
+    tokens, pages, down = [], ["a"], []
+    shop = harness.Endpoint("shop", base_url=server.url, version="1")
+
+    def answer(asked):
+        if asked.path.endswith("login"):
+            tokens.append(f"{os.urandom(12).hex()}7")
+            return Raw(200, {"access_token": tokens[-1]})
+        return Raw(502 if down else 200 if asked.headers["authorization"] == f"Bearer {tokens[-1]}" else 401)
+
+    async def case(ctx, _):
+        token = (await ctx.http("POST", "login", endpoint=shop)).json()["access_token"]
+        for page in pages:
+            got = await ctx.http("GET", page, endpoint=shop, headers={"authorization": f"Bearer {token}"})
+            ctx.verdict(page, expected=200, actual=got.status_code)
+
+    server.script, suite = answer, suite_of(case)
+    down += ["the shop"] if carry_on == "resume" else []
+    harness.record(suite)
+    down.clear()
+    pages.append("b")
+    assert (
+        harness.resume(suite=suite) if carry_on == "resume" else harness.record(suite, reuse=True)
+    ).status == "passed"
 
 
 @pytest.mark.parametrize("version", [None, "1"])

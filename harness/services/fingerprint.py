@@ -4,6 +4,7 @@ It is of the syntax tree, so comments, docstrings, formatting and the Python ver
 """
 
 import ast
+import contextlib
 import functools
 import inspect
 import linecache
@@ -16,6 +17,8 @@ from harness.encoding import text_hash
 from harness.project import is_users_file
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_PLAIN_BINDINGS = (*_DEFINITIONS, ast.Assign, ast.AnnAssign)
+_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _UNSAID = ("kind", "ctx", "type_comment")
 
 
@@ -23,9 +26,24 @@ def fingerprint(function: Any) -> str | None:
     """None for code that is not the project's, or whose source is gone."""
     while isinstance(function, functools.partial):
         function = function.func
-    function = inspect.unwrap(function)
-    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-    return _of_code(code, id(code)) if isinstance(code, CodeType) else None
+    sources = [source for code in _code_behind(function) if (source := _of_code(code, id(code)))]
+    return f"source:{text_hash(*sources)[:12]}" if sources[1:] else next(iter(sources), None)
+
+
+def _code_behind(function: Any) -> list[CodeType]:
+    """Its own, that of the functions which it closes over, as a decorator does, and that of a method's subclass."""
+    pending, found = [function], []
+    if inspect.ismethod(function) and function.__name__ not in (own := vars(type(function.__self__))):
+        pending += filter(inspect.isfunction, own.values())
+    for each in map(inspect.unwrap, pending):
+        code = getattr(each, "__code__", None) or getattr(type(each).__call__, "__code__", None)
+        if isinstance(code, CodeType) and code not in found:
+            found.append(code)
+            for cell in getattr(each, "__closure__", None) or ():
+                # A cell is empty until its variable is set.
+                with contextlib.suppress(ValueError):
+                    pending += filter(inspect.isfunction, [cell.cell_contents])
+    return found
 
 
 def fingerprint_in_file(path: Path, name: str) -> str | None:
@@ -36,7 +54,7 @@ def fingerprint_in_file(path: Path, name: str) -> str | None:
         return None
     except (OSError, SyntaxError, ValueError):
         return "source:unreadable"
-    binding = [node for node in module.body if name in _bound_by(node)]
+    binding = [node for node in module.body if name in _bound_by(node) | _imported_by(node)]
     return _with_what_it_names(module, binding) if is_users_file(str(path.absolute())) else None
 
 
@@ -78,20 +96,55 @@ def _holds(node: ast.expr, place: tuple[int, int]) -> bool:
     return (node.lineno, node.col_offset) <= place < (node.end_lineno or 0, node.end_col_offset or 0)
 
 
-def _bound_by(node: ast.stmt) -> set[str]:
+def _bound_by(node: ast.AST) -> set[str]:
+    """The names that a statement sets or changes in its own scope, as `RATES["a"] = 1` and `RATES.update()` do."""
     if isinstance(node, _DEFINITIONS):
         return {node.name}
-    stored = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name) and type(inner.ctx) is ast.Store}
-    return stored | {inner.asname or inner.name for inner in ast.walk(node) if isinstance(inner, ast.alias)}
+    if isinstance(node, _SCOPES):
+        return set()
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and isinstance(node.value.func, ast.Attribute):
+        return _owner_of(node.value.func)
+    if isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", None), ast.Store | ast.Del) and _owner_of(node):
+        return _owner_of(node)
+    return {name for inner in ast.iter_child_nodes(node) for name in _bound_by(inner)}
+
+
+def _owner_of(node: ast.expr) -> set[str]:
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return {node.id} if isinstance(node, ast.Name) else set()
+
+
+def _imported_by(node: ast.stmt) -> set[str]:
+    aliases = () if isinstance(node, _DEFINITIONS) else ast.walk(node)
+    return {(alias.asname or alias.name).partition(".")[0] for alias in aliases if isinstance(alias, ast.alias)}
+
+
+def _named_in(node: ast.AST) -> set[str]:
+    """Without a function's own variables, which only share a name with the file's."""
+    if isinstance(node, ast.Name):
+        return {node.id}
+    names = {name for inner in ast.iter_child_nodes(node) for name in _named_in(inner)}
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        return names
+    own = {inner.arg for inner in ast.walk(node.args) if isinstance(inner, ast.arg)}
+    own |= {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name) and type(inner.ctx) is ast.Store}
+    own -= {name for inner in ast.walk(node) if isinstance(inner, ast.Global) for name in inner.names}
+    return (names - own) | _named_in(node.args)
 
 
 def _with_what_it_names(module: ast.Module, nodes: list[Any]) -> str:
     """The functions, classes and constants of its own file that it names are as much its source as its body is."""
-    bindings = [node for node in module.body if isinstance(node, (*_DEFINITIONS, ast.Assign, ast.AnnAssign))]
-    others = {name: node for node in bindings for name in _bound_by(node) if node not in nodes}
+    others: dict[str, list[ast.stmt]] = {}
+    # `sys.path.insert(...)` changes no constant of this file.
+    imported = {name for node in module.body for name in _imported_by(node)}
+    for node in module.body:
+        if node not in nodes and not (isinstance(node, ast.If) and "__name__" in _named_in(node.test)):
+            for name in _bound_by(node) - (set() if isinstance(node, _PLAIN_BINDINGS) else imported):
+                others.setdefault(name, []).append(node)
     for node in nodes:
-        names = sorted({inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)} & others.keys())
-        nodes += map(others.pop, names)
+        for name in sorted(_named_in(node) & others.keys()):
+            nodes += others.pop(name)
     return f"source:{text_hash(*_spelt(nodes))[:12]}"
 
 
