@@ -400,7 +400,9 @@ def _check_is_a_truth_value(passed: object) -> None:
     """Each of these is true, whatever it says or would have found."""
     if inspect.isawaitable(passed):
         raise TypeError("`passed` was not awaited")
-    if isinstance(passed, str | bytes | Iterator) or callable(passed):
+    parts = passed.values() if isinstance(passed, Mapping) else passed if isinstance(passed, list | tuple) else ()
+    holds_false = any(part is False for part in parts)
+    if isinstance(passed, str | bytes | Iterator | Reply | ExecResult | BaseModel) or callable(passed) or holds_false:
         raise TypeError(f"`passed` must be True or False, not {passed!r:.80}")
 
 

@@ -44,6 +44,29 @@ async def passes_a_word(ctx, _):
     ctx.verdict("v", expected=1, actual=2, passed="false")
 
 
+async def passes_a_reply(ctx, _):
+    ctx.verdict("v", expected=1, actual=2, passed=await ctx.chat("Is it right?"))
+
+
+async def passes_a_ruling(ctx, _):
+    ctx.verdict("v", expected=1, actual=2, passed={"correct": False})
+
+
+async def asserts_in_a_task(ctx, _):
+    async def later():
+        assert (await ctx.chat("a")).text == "B"
+
+    asyncio.ensure_future(later())  # noqa: RUF006
+
+
+async def forgets_to_await_a_thread(ctx, _):
+    asyncio.to_thread(ctx.verdict, "v", expected=1, actual=2)
+
+
+async def forgets_to_await_a_timeout(ctx, _):
+    asyncio.wait_for(check(ctx), 5)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     ("case", "words"),
@@ -55,6 +78,11 @@ async def passes_a_word(ctx, _):
         (returns_true, "returned True, which is no verdict"),
         (leaves_a_task, "later was never awaited"),
         (passes_a_word, "`passed` must be True or False"),
+        (passes_a_reply, "`passed` must be True or False"),
+        (passes_a_ruling, "`passed` must be True or False"),
+        (asserts_in_a_task, "later was never awaited, and raised AssertionError"),
+        (forgets_to_await_a_thread, "`to_thread(...)` was never awaited"),
+        (forgets_to_await_a_timeout, "`wait_for(...)` was never awaited"),
     ],
 )
 def test_a_mistake_that_checks_nothing_is_an_error_that_names_it(project, server, case, words):
@@ -92,6 +120,25 @@ def test_a_forgotten_await_fails_an_async_test(pytester, server):
     result.stdout.fnmatch_lines(["*was never awaited, so it did nothing*"])
 
 
+def test_an_async_test_that_returns_false_does_not_pass(pytester):
+    pytester.makepyfile("async def test_it(ctx): return False")
+    result = pytester.runpytest_subprocess("--harness=record")
+    assert result.ret != 0
+    result.stdout.fnmatch_lines(["*returned False, which is no verdict*"])
+
+
+def test_a_task_whose_exception_the_case_has_seen_is_no_mistake(project):
+    async def fails():
+        raise ValueError
+
+    async def case(ctx, _):
+        await asyncio.gather(fails(), fails(), return_exceptions=True)
+        with pytest.raises(ValueError):
+            await asyncio.gather(fails(), fails())
+
+    assert harness.record(suite_of(case)).status == "passed"
+
+
 def test_a_replay_makes_no_claim_about_a_process_that_it_could_not_watch(project):
     project.write(
         "s.py",
@@ -110,3 +157,21 @@ def test_a_replay_makes_no_claim_about_a_process_that_it_could_not_watch(project
     said = project.harness("replay", "s.py").stdout
     assert "calls through ctx: 0 live" in said
     assert "not watched: a process started at s.py, line 8" in said
+
+
+def test_a_capture_alone_is_not_taken_for_a_process(project):
+    project.write(
+        "s.py",
+        """
+        from harness import Suite
+
+        suite = Suite("s", cases=[{"id": 1}])
+
+        @suite.case
+        async def case(ctx, case):
+            with ctx.capture():
+                pass
+        """,
+    )
+    project.harness("record", "s.py")
+    assert "not watched" not in project.spawn("replay", "s.py").stdout

@@ -1,5 +1,6 @@
 """Catches what goes on behind a case's back: a replay's real connections, and coroutines that are never awaited."""
 
+import asyncio
 import contextlib
 import functools
 import socket
@@ -17,6 +18,8 @@ from harness.project import is_users_file, relative
 
 _WATCHED = frozenset({"socket.connect", "socket.sendto", "socket.getaddrinfo", "http.client.send"})
 _STARTS_A_PROCESS = frozenset({"subprocess.Popen", "os.system"})
+_WRAPPERS = (asyncio.wait_for.__code__, asyncio.to_thread.__code__)
+"""Left unawaited, these drop the work that they were given."""
 
 
 @functools.cache
@@ -30,7 +33,7 @@ def _notice_forgotten_awaits(applied: contextlib.ExitStack) -> None:
     warn = vars(warnings)["_warn_unawaited_coroutine"]
 
     def notice(coroutine: Any) -> None:
-        is_from_ctx = coroutine.__qualname__.startswith("Context.")
+        is_from_ctx = coroutine.__qualname__.startswith("Context.") or coroutine.cr_code in _WRAPPERS
         place = origin()
         if not (place and (is_from_ctx or is_users_coroutine(coroutine))) or place.case.run.stopping:
             warn(coroutine)
@@ -65,7 +68,9 @@ def asking_line() -> str:
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _STARTS_A_PROCESS and (place := origin()) and place.branch and place.case.run.plan.policy.replay:
-        place.case.run.result.unwatched.add(asking_line())
+        # Importing some libraries, such as trio, has ctypes ask a program where a shared library is.
+        if not any(frame.f_globals.get("__name__") == "ctypes.util" for frame in _frames()):
+            place.case.run.result.unwatched.add(asking_line())
     if event not in _WATCHED:
         return
     place = origin()

@@ -81,6 +81,7 @@ class TestRun:
                 except BaseException:
                     await self.case.settle(has_raised=True)
                     raise
+                self.case.check_returned(returned)
                 await self.case.settle()
                 return returned
 

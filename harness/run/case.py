@@ -463,8 +463,16 @@ class Case:
                 return
             pause = functools.partial(asyncio.sleep, 0.01)
             await (asyncio.wait(tasks, timeout=0.1) if tasks else where_it_can_await(pause))
+        self._check_tasks_were_awaited(has_raised=has_raised)
+
+    def _check_tasks_were_awaited(self, *, has_raised: bool) -> None:
         for task in self.started:
-            if not (task.done() or task.cancelling()) and _can_reach(task, self):
+            # asyncio has no public way to ask whether anything has seen a task's exception.
+            is_unseen = not has_raised and getattr(task, "_log_traceback", False)
+            if is_unseen and isinstance(error := task.exception(), Exception):
+                said = describe_exception(error)
+                self.stops.append(mistake(f"The task {_name_of(task)} was never awaited, and raised {said}"))
+            elif not (task.done() or task.cancelling()) and _can_reach(task, self):
                 self.stops.append(
                     mistake(f"The task {_name_of(task)} was never awaited, so what it checks is unknown.")
                 )
