@@ -190,7 +190,7 @@ class EndpointExamination:
         try:
             await self._ask(self._facts, schema=_SCHEMA)
         except InvalidReply as invalid:
-            raise Refused(f"{_not_enforced(invalid)} {_UPGRADE}") from None
+            raise Refused(f"{_not_enforced(invalid)} {await self._better_protocol() or _UPGRADE}") from None
         return "Enforced, with thinking off."
 
     async def _choices(self) -> str:
@@ -198,8 +198,16 @@ class EndpointExamination:
             await self._ask(self._facts, choices=_WORDS)
         except (InvalidReply, Refused) as failure:
             found = _not_enforced(failure) if isinstance(failure, InvalidReply) else str(failure)
-            raise Refused(f"{found} {await self._better_dialect()}") from None
+            raise Refused(f"{found} {await self._better_protocol() or await self._better_dialect()}") from None
         return "Enforced, with thinking off."
+
+    async def _better_protocol(self) -> str | None:
+        """A server that has several may enforce constraints only in Chat Completions, as llama-server does."""
+        if protocol_of(self._facts) is not CHAT:
+            with contextlib.suppress(InvalidReply, Refused, Blocked):
+                await self._ask(self._facts | {"protocol": CHAT.name}, schema=_SCHEMA)
+                return f"The protocol {CHAT.name} works here: set {self._setting('protocol')}={CHAT.name}."
+        return None
 
     async def _better_dialect(self) -> str:
         # Those that ask for a choice as `generic` does would only repeat its answer.

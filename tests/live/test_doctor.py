@@ -73,6 +73,12 @@ def test_constraints_are_tried_with_thinking_off_as_real_calls_have_it(server, d
     assert "works here" not in found["choices"]
 
 
+def test_the_protocol_that_enforces_constraints_on_llama_server_is_named(doctor, llama):
+    found = doctor("--base-url", llama.url, "--protocol", "anthropic", expect=2)
+    for check in ("schema", "choices"):
+        assert found[check].endswith("The protocol openai-chat works here: set HARNESS_PROTOCOL=openai-chat.")
+
+
 @pytest.mark.parametrize("said", [{"content": "<think>Hm"}, {"content": None, "reasoning_content": "Hello"}])
 def test_a_model_that_still_thinks_is_found(server, doctor, said):
     server.script = lambda _: Said(said)
