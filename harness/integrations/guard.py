@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from harness.errors import Diverged, Refused
-from harness.integrations.place import Patches, current, is_users_coroutine, origin
+from harness.integrations.place import Patches, Place, current, is_users_coroutine, origin
 from harness.project import is_users_file, relative
 
 _WATCHED = frozenset({"socket.connect", "socket.sendto", "socket.getaddrinfo", "http.client.send"})
@@ -68,9 +68,7 @@ def asking_line() -> str:
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _STARTS_A_PROCESS and (place := origin()) and place.branch and place.case.run.plan.policy.replay:
-        # Importing some libraries, such as trio, has ctypes ask a program where a shared library is.
-        if not any(frame.f_globals.get("__name__") == "ctypes.util" for frame in _frames()):
-            place.case.run.result.unwatched.add(asking_line())
+        _note_process(place)
     if event not in _WATCHED:
         return
     place = origin()
@@ -80,6 +78,12 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
             "Make the call inside `with ctx.capture():` or through `ctx`, and record again."
         )
         raise place.case.stop(stop)
+
+
+def _note_process(place: Place) -> None:
+    # Importing some libraries, such as trio, has ctypes ask a program where a shared library is.
+    if not any(frame.f_globals.get("__name__") == "ctypes.util" for frame in _frames()):
+        place.case.run.result.unwatched.add(asking_line())
 
 
 def _address(event: str, args: tuple[Any, ...]) -> str | None:

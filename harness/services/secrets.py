@@ -358,8 +358,9 @@ def _in_fields(value: object) -> Iterator[str]:
         seen.add(id(item))
         pending += item.values() if isinstance(item, dict) else item
         for name, inner in item.items() if isinstance(item, dict) else ():
-            if isinstance(inner, str) and isinstance(name, str) and is_key_field(name, inner):
-                yield from _keys_in(name.lower(), inner)
+            text = inner.get("value") if isinstance(inner, dict) else inner
+            if isinstance(text, str) and isinstance(name, str) and is_key_field(name, text):
+                yield from _keys_in(name.lower(), text)
 
 
 def _keys_in(field: str, value: str) -> Iterable[str]:
