@@ -139,7 +139,9 @@ class RecordedCase:
 
     @functools.cached_property
     def _uuids(self) -> set[str]:
-        return uuids_in(" ".join(text for call in self._calls for text in (call.request.body, call.response.body)))
+        return set().union(
+            *(uuids_in(text) for call in self._calls for text in (call.request.body, call.response.body))
+        )
 
     def occurrence_of(self, step: str, branch: str, request_at: Callable[[int], Request]) -> int | None:
         """Which of several identical requests this one was when recorded, so that they never swap answers."""

@@ -27,12 +27,14 @@ SEED = re.compile(r'"seed":\d+')
 MAY_HOLD_A_VALUE = re.compile(
     r"""[0-9](?:
         (?<!\d\d) (?<!"seed":\d) (?: (?<=1)9\d\d | (?<=2)[01]\d\d | \d{9} ) (?! (?<=":\d{4}) [,}] )
-        | (?: : | %3A ) \d\d | 시 | \\+uc2dc
+        | (?: : | %3A ) \d\d | 시 | \\{1,16}uc2dc
         | (?<=[47]) (?i: [0-9a-f]{3} -? [89ab][0-9a-f]{3} -? [0-9a-f]{12} )
     )""",
     re.VERBOSE,
 )
 """A year, an epoch, a time of day or a UUID. It is quick, and spares most requests the search for a value."""
+_BETWEEN_MESSAGES = '},{"'
+_SHORT = 16_384
 _END_OF_A_LINE = re.compile(r'\\n|(?<=[^\\]")[,}\]]')
 _QUOTABLE = re.compile(r'[^"\\]{6,}')
 """A shorter value would be found in places that have nothing to do with it."""
@@ -65,7 +67,12 @@ def values_in(pieces: Pieces) -> list[Value]:
 
 def outline(pieces: Pieces) -> str:
     """What two texts must share, before their values are compared."""
-    return "\0".join(piece if isinstance(piece, str) else f"{piece.kind} {piece.format()}" for piece in pieces)
+    return "".join([piece if isinstance(piece, str) else _placeholder(piece) for piece in pieces])
+
+
+@functools.lru_cache(maxsize=4096)
+def _placeholder(value: Value) -> str:
+    return f"\0{value.kind} {value.format()}\0"
 
 
 def joined(pieces: Pieces, rename: Callable[[Value], str]) -> str:
@@ -94,8 +101,29 @@ class Splitter:
         if quoted := sorted((named for named in self._named if named in rest), key=len, reverse=True):
             bare = re.compile(rf"(?:(?<![A-Za-z0-9])|(?<=\\n))(?:{'|'.join(map(re.escape, quoted))})(?![A-Za-z0-9])")
             pieces = _set_apart(pieces, "volatile", functools.partial(_spans, bare))
-        pieces = _set_apart(pieces, "uuid", functools.partial(_spans, _UUID))
-        return _set_apart(pieces, "time", functools.partial(_spans, time_pattern()))
+        found: Pieces = []
+        for piece in pieces:
+            found += _times_and_uuids(piece) if isinstance(piece, str) else [piece]
+        return found
+
+
+def _times_and_uuids(text: str) -> Pieces:
+    """A message at a time, since each turn of a conversation repeats all that came before it."""
+    pieces: Pieces = []
+    for message in text.split(_BETWEEN_MESSAGES):
+        pieces += (_in_a_short_text if len(message) < _SHORT else _in_a_text)(message)
+        pieces.append(_BETWEEN_MESSAGES)
+    return pieces[:-1]
+
+
+def _in_a_text(text: str) -> Pieces:
+    if not MAY_HOLD_A_VALUE.search(text):
+        return [text]
+    pieces = _set_apart([text], "uuid", functools.partial(_spans, _UUID))
+    return _set_apart(pieces, "time", functools.partial(_spans, time_pattern()))
+
+
+_in_a_short_text = functools.lru_cache(maxsize=2048)(_in_a_text)
 
 
 def _spans(pattern: re.Pattern[str], text: str) -> Iterable[tuple[int, int]]:
@@ -130,7 +158,7 @@ def text_of(target: str, body: str) -> str:
 
 def uuids_in(text: str) -> set[str]:
     """Each in one spelling."""
-    return {_spelt_plainly(found[0]) for found in _UUID.finditer(text)}
+    return {_spelt_plainly(value.text) for value in values_in(_times_and_uuids(text)) if value.kind == "uuid"}
 
 
 def _spelt_plainly(uuid: str) -> str:

@@ -1,7 +1,6 @@
 """The usual spellings of a time, and whether one reads "now"."""
 
 import contextlib
-import functools
 import re
 import time
 import zoneinfo
@@ -44,7 +43,7 @@ _ZONES_BY_HOURS = {
 
 def _hangul(*words: str) -> str:
     """Any of the words, also as JSON escapes them."""
-    escaped = ("".join(rf"\\+u{ord(letter):04x}" for letter in word) for word in words)
+    escaped = ("".join(rf"\\{{1,16}}u{ord(letter):04x}" for letter in word) for word in words)
     return f"(?:{'|'.join([*words, *escaped])})"
 
 
@@ -52,10 +51,10 @@ _MONTH = rf"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|tember|t|ober|emb
 _WEEKDAY = rf"(?:{'|'.join(_WEEKDAYS)})(?:(?:s|nes|rs|ur)?day)?\b"
 _KOREAN_WEEKDAY = _hangul(*_KOREAN_WEEKDAYS)
 _YEAR, _NUMBER, _ORDINAL = r"(?:19|20|21)\d\d", r"\d\d?", r"\d\d?(?:st|nd|rd|th)?"
-_COLON, _PLUS, _GAP = "(?::|%3A)", r"(?:\+|%2B)", r"(?:[ \u202f]|\\+u202f)"
+_COLON, _PLUS, _GAP = "(?::|%3A)", r"(?:\+|%2B)", r"(?:[ \u202f]|\\{1,16}u202f)"
 _OFFSET = rf"(?:{_PLUS}|-)[01]\d(?:{_COLON}?[0-5]\d)?(?!\d)"
 _ZONE_NAME = "|".join(" ".join(_ZONES_BY_HOURS.values()).split())
-_ZONE = rf"(?:Z\b| ?(?:GMT|UTC)?{_OFFSET}(?: \([A-Z][\w ]+ Time\))?| (?:{_ZONE_NAME})\b)"
+_ZONE = rf"(?:Z\b| ?(?:GMT|UTC)?{_OFFSET}(?: \([A-Z][\w ]{{1,40}} Time\))?| (?:{_ZONE_NAME})\b)"
 _HALF_OF_THE_DAY = rf"(?:{_hangul('오전', '오후')} )?"
 _CLOCK = (
     rf"{_HALF_OF_THE_DAY}(?:{_NUMBER}{_COLON}\d\d(?:{_COLON}\d\d(?:[.,]\d{{3,9}})?)?(?:{_GAP}?[AaPp][Mm]\b)?"
@@ -89,7 +88,6 @@ def _plain(value: str) -> str:
     return text.replace("%3A", ":").replace("%2B", "+")
 
 
-@functools.lru_cache(maxsize=4096)
 def format_of(value: str) -> str:
     """What stays the same when the time or the zone is another."""
     if value[:10].isdigit():
