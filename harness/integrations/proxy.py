@@ -326,7 +326,7 @@ def _listen(port: int) -> socket.socket:
 
 
 def _check_caller(request: web.BaseRequest, headers: Mapping[str, str]) -> None:
-    if request.method == "CONNECT" or not request._message.path.startswith("/"):
+    if request.method == "CONNECT" or not request.raw_path.startswith("/"):
         raise _TurnedAway(
             403, "It was meant for a forward proxy. Give this address as the base URL, not as HTTP_PROXY."
         )
