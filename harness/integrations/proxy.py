@@ -25,6 +25,7 @@ from harness.integrations.loop import block_on, hand_over
 from harness.integrations.place import Place, current, standing_at
 from harness.integrations.relay import Relay, error_response
 from harness.integrations.upstreams import OPENAI, PROVIDERS, Provider
+from harness.services.model import Captured
 from harness.services.protocols import STORED_AS
 from harness.services.service import HttpRequest
 from harness.services.tool import Command, ExecResult
@@ -118,6 +119,7 @@ class Proxy:
         self._passes_streams = run.plan.live.stream and not (run.plan.policy.fallback or self._place.records_errors)
         self._working: set[asyncio.Task[object]] = set()
         self._undelivered: dict[tuple[object, ...], list[_LiveCall]] = {}
+        self._has_lost_a_listener = False
         self._is_open = True
         try:
             self._upstreams = {
@@ -174,20 +176,17 @@ class Proxy:
             for _ in range(_TURNS_TO_READ):
                 await asyncio.sleep(0)
             self._is_open = False
-            self._listening.close()
             if waits and self._working:
                 await asyncio.wait(self._working)
         finally:
-            self._is_open = False
             self._listening.close()
             for task in self._working:
                 task.cancel()
             await asyncio.gather(*self._working, return_exceptions=True)
             for connection in self._server.connections:
                 connection.force_close()
-        for relay, _answer in (call for calls in self._undelivered.values() for call in calls):
-            if relay.is_abandoned:
-                self._place.case.gave_up_on = "captured"
+        if self._undelivered or self._has_lost_a_listener:
+            self._place.case.gave_up_on = Captured.name
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
@@ -277,6 +276,7 @@ class Proxy:
             return answered
         finally:
             ours.answer.set_result(answered)
+            self._has_lost_a_listener |= relay.has_begun and relay.has_hung_up
             if ours in calls and not (answered and relay.is_abandoned):
                 calls.remove(ours)
             if not calls:

@@ -10,6 +10,7 @@ from harness.clock import monotonic
 from harness.encoding import dumps
 from harness.integrations.clients import Answered
 from harness.services.protocols import ENDS_A_STREAM
+from harness.services.protocols.words import word_by_word
 from harness.services.service import TIMING
 
 _EVENT_STREAM = "text/event-stream"
@@ -32,9 +33,13 @@ class Relay:
         self._first_event_at: float | None = None
 
     @property
+    def has_hung_up(self) -> bool:
+        return self._request.transport is None
+
+    @property
     def is_abandoned(self) -> bool:
         """The client has gone, and saw nothing of the answer."""
-        return self._request.transport is None and not self.has_begun
+        return self.has_hung_up and not self.has_begun
 
     def begin_attempt(self) -> None:
         self._held.clear()
@@ -89,11 +94,11 @@ class Relay:
         return web.Response() if self._stream is None else self._stream
 
     async def _trickle(self, content: bytes, first: float, total: float) -> web.StreamResponse:
-        events, began = re.split(rb"(?<=\n\n)(?=.)", content), monotonic()
+        events, began = word_by_word(content.decode()), monotonic()
         for number, event in enumerate(events):
             share = number / (len(events) - 1) if len(events) > 1 else 1
             await asyncio.sleep(began + first + (total - first) * share - monotonic())
-            await self._write(event)
+            await self._write(event.encode())
         assert self._stream is not None
         return self._stream
 

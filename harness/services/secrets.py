@@ -119,6 +119,7 @@ class Secrets:
         self._placeholders: frozenset[str] = frozenset()
         self._by_hash: dict[str, str] = {}
         self._variables: object = None
+        self._latest_url = ""
         self.read_environment()
 
     def __len__(self) -> int:
@@ -201,6 +202,12 @@ class Secrets:
 
     def add_url(self, url: str) -> None:
         """Learns the credentials that a URL carries."""
+        # A client asks the same one again and again.
+        if url != self._latest_url:
+            self._learn_url(url)
+            self._latest_url = url
+
+    def _learn_url(self, url: str) -> None:
         try:
             parts = urlsplit(url)
         except ValueError:

@@ -5,6 +5,7 @@ That form has no host, no credential, and nothing that differs each time.
 
 import base64
 import contextlib
+import functools
 import hashlib
 import json
 import re
@@ -104,6 +105,7 @@ async def whatever_comes(network: "Network", http: HttpRequest) -> Response:
         return Response(NO_RESPONSE, "", {})
 
 
+@functools.lru_cache(maxsize=256)
 def origin_of(url: str) -> str | None:
     """Stands for a host, which is not stored."""
     host = urlsplit(url).netloc.rpartition("@")[2]
@@ -212,12 +214,17 @@ def _in_headers(headers: Mapping[str, str]) -> list[str]:
     for name, value in headers.items():
         if name == "cookie":
             found += filter(looks_generated, (cookie.partition("=")[2] for cookie in value.split(";")))
-        elif SECRET_NAME.search(name):
+        elif _carries_a_key(name):
             found += value.split()[-1:]
             if value.startswith("Basic "):
                 with contextlib.suppress(ValueError):
                     found.append(base64.b64decode(value.split()[-1]).decode().partition(":")[2])
     return found
+
+
+@functools.lru_cache(maxsize=256)
+def _carries_a_key(header: str) -> bool:
+    return bool(SECRET_NAME.search(header))
 
 
 def _is_form(http: HttpRequest) -> bool:

@@ -181,7 +181,9 @@ def test_a_failure_ends_every_case_alike_and_leaves_no_trace_in_what_is_reused(p
     assert {case["case_id"]: case["status"] for case in cases} == dict.fromkeys(table.servers, ending.status)
     assert [case for case in cases if ending.says not in case["message"]] == []
     tried = Counter(row["case_id"] for row in project.sql("FROM attempts WHERE NOT answered"))
-    assert tried == table.requests() == dict.fromkeys(table.servers, ending.attempts)
+    # The proxy has shown its client the half of a stream that came, and cannot take that back.
+    seen = [name for name in table.servers if name.endswith("/proxy") and failure == "cut stream"]
+    assert tried == table.requests() == dict.fromkeys(table.servers, ending.attempts) | dict.fromkeys(seen, 1)
     assert cassettes(project) == before
     assert project.run("replay", "table.py")["digest"] == good["digest"]
 

@@ -6,6 +6,7 @@ import openai
 from google import genai
 
 from harness import Endpoint
+from harness.integrations.proxy import Proxy
 
 PROTOCOLS = ["openai-chat", "openai-responses", "anthropic", "gemini"]
 NOWHERE = "http://127.0.0.1:9"
@@ -65,5 +66,16 @@ async def async_capture(ctx, protocol, url, text):
         return [event async for event in await ask(text)]
 
 
-WAYS = {way.__name__: way for way in (chat, client_with_endpoint, client_with_none, blocking_capture, async_capture)}
+async def proxy(ctx, protocol, url, text):
+    """The SDK runs in this process, since starting one for each cell of a table would take minutes."""
+    upstreams = {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url, "GOOGLE_GEMINI_BASE_URL": url}
+    async with Proxy(ctx._case, upstreams) as served:
+        with ctx.unrecorded():
+            ask = sdk(protocol, served.url, blocking=False)
+            return [event async for event in await ask(text)]
+
+
+WAYS = {
+    way.__name__: way for way in (chat, client_with_endpoint, client_with_none, blocking_capture, async_capture, proxy)
+}
 """Each takes `ctx`, a protocol, a server's address and a prompt. Its result is awaited if it can be."""
