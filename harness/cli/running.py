@@ -132,8 +132,11 @@ def _loader(suite: str | None, command: list[str] | None, given: dict[str, Any])
         return functools.partial(load_suite, suite)
     if suite is not None:
         raise click.UsageError(f"Give either the suite {suite!r} or a command after --.")
-    if given.get("shard") or given.get("cluster"):
-        raise click.UsageError("A command runs as a whole, so it takes neither --shard nor --cluster.")
+    is_fork = given.get("live_from") or given.get("overrides")
+    if given.get("shard") or given.get("cluster") or (given.get("only") and not is_fork):
+        raise click.UsageError(
+            "A command runs as a whole, so it takes no --shard or --cluster, and --only in a fork alone."
+        )
     from harness.run.program import command_suite
 
     return functools.partial(command_suite, command, given["cassette"])

@@ -190,9 +190,7 @@ class Proxy:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            headers = {
-                name.lower(): value for name, value in request.headers.items() if name.lower() not in _NOT_SENT_ON
-            }
+            headers = _headers_of(request)
             _check_caller(request, headers)
             if request.method in ("GET", "HEAD") and request.raw_path == "/":
                 return web.Response(text="The harness proxy is ready.\n")
@@ -311,10 +309,20 @@ async def run_through_proxy(case: "Case", command: Command) -> ExecResult:
                 result = await hand_over(lambda: command.tool.execute(command, secrets, variables=proxy.variables))
     except CaseStopped as stop:
         raise case.stop(stop) from None
+    counts, name = case.run.plan.proxied, command.tool.name
+    counts[name] = counts.get(name, 0) + proxy.calls
     if case.stops[earlier:]:
         raise case.stops[earlier]
     stdout, stderr = (text.replace(proxy.childs_url, "<proxy>") for text in (result.stdout, result.stderr))
     return replace(result, stdout=stdout, stderr=stderr)
+
+
+def _headers_of(request: web.BaseRequest) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for written, value in request.headers.items():
+        if (name := written.lower()) not in _NOT_SENT_ON:
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
 
 
 def _listen(port: int) -> socket.socket:

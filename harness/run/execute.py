@@ -149,10 +149,22 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
         if plan.policy.replay and plan.cassette:
             unlisted = (key for key in plan.cassette if key[0] not in selection.ids and key not in plan.joined)
             run.report_unasked(key for key in unlisted if selection.takes(key[0]))
+        _check_tools_used_the_proxy(run)
         # Before the fold, which is when a run needs most memory.
         selection.release()
         run.finish()
     return run.result
+
+
+def _check_tools_used_the_proxy(run: Run) -> None:
+    """One case may need no model. A tool that never asks the proxy goes round it, and would pay in every replay."""
+    plan, counts = run.plan, run.result.counts
+    is_whole = not (plan.recipe.only or plan.recipe.shard or counts["blocked"] or counts["error"])
+    unused = [name for name, calls in plan.proxied.items() if not calls]
+    if unused and is_whole and not (plan.policy.replay or plan.fork):
+        from harness.integrations.proxy import HOW_TO_POINT
+
+        raise HarnessError(f"The tool {unused[0]!r} made no call through the proxy in any case. {HOW_TO_POINT}")
 
 
 async def _run_cases(run: Run, function: CaseFunction, selection: Selection) -> None:

@@ -79,6 +79,8 @@ class Plan:
     fork: Fork | None = None
     paced: bool = False
     """The proxy takes as long over a recorded answer as its server did."""
+    proxied: dict[str, int] = field(default_factory=dict)
+    """How many calls each tool has made through the proxy."""
     joined: set[tuple[str, int]] = field(default_factory=set)
     """The id and repeat of each case that a request to the proxy has named. The suite does not list them."""
     project: Path | None = field(default_factory=Path.cwd)
@@ -135,6 +137,9 @@ def plan_replay(
             plan = _plan(suite, recipe, "fork", Policy(live=list(live)), options)
             plan.fork = plan_fork(cassette, recipe.only, live_from, overrides or {})
             plan.pinned = cassette.header.services
+            if is_a_program(suite.reference):
+                # It runs as a whole, and --only just names the case to fork.
+                plan.recipe = plan.recipe.model_copy(update={"only": []})
         plan.cassette, plan.cassette_path = cassette, path
         _check_live_names(cassette, live)
         plan.resources = on_error.pop_all()

@@ -32,7 +32,11 @@ GRACE_SECONDS = 10
 
 _SMALL_FILE = 1 << 20
 _LONGEST_STEM = 40
-_CREDENTIAL = re.compile(r"(?i)(bearer|(?:api[-_]?key|token|secret|password)[=:\0]) ?[^\s\0'\"&]*")
+_CREDENTIAL = re.compile(
+    r"(?i)(authorization: ?bearer|api[-_]?key[=:]|[?&]key=|\0--?[\w-]*(?:api-?key|token|secret|password)[=\0])"
+    r" ?[^\s\0'\"&]*"
+)
+"""Where a key stands in a command, even an empty one, as on a machine that only replays."""
 
 
 def command_suite(command: Sequence[str], cassette: Path | None = None) -> Suite:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 
 import psutil
 import pytest
@@ -126,6 +127,39 @@ def test_requests_name_their_cases(project, server, app):
     assert run(project, "record", expect=3)["failed"] == 0
 
 
+def test_times_and_new_ids_are_renamed_but_not_an_id_that_the_program_was_given(project, server, app):
+    app(
+        "import datetime, uuid\n"
+        "ticket, given = str(uuid.uuid4()), open(sys.argv[1]).read()\n"
+        "assert ticket in ask(f'{datetime.datetime.now().isoformat()} {given}: file {ticket}')"
+    )
+    server.script = lambda asked: f"Filed {asked.prompt.split()[-1]}."
+    project.write("order.txt", str(uuid.uuid4()))
+    command = [*APP, "order.txt"]
+    assert run(project, "record", command=command)["digest"] == run(project, "replay", command=command)["digest"]
+    project.write("order.txt", str(uuid.uuid4()))
+    run(project, "replay", command=command, expect=4)
+
+
+def test_a_program_can_be_forked(project, server, app):
+    app("first = ask('one'); open('said', 'w').write(ask(f'after {first[:3]}'))")
+    run(project, "record")
+    before, server.script = cassette(project).read_bytes(), lambda asked: f"live {asked.prompt}"
+    assert run(project, "replay", "--live-from", "2")["live_calls"] == 1
+    assert project.read("said") == "live after ONE"
+    run(project, "replay", "--override", "1=429")
+    assert project.read("said") == "live after 429"
+    assert cassette(project).read_bytes() == before
+
+
+def test_a_fork_of_a_named_case_replays_the_others(project, server, app):
+    app("open('said', 'w').write(' '.join(ask(name, {'x-harness-case': name}) for name in 'abc'))")
+    run(project, "record")
+    server.script = lambda _: "live"
+    run(project, "replay", "--only", "b", "--live-from", "1")
+    assert project.read("said") == "A live C"
+
+
 def test_a_recording_that_saw_no_call_says_how_to_point_the_program(project, app):
     app("pass")
     assert "OPENAI_BASE_URL" in project.harness("record", *APP, expect=2).stderr
@@ -225,6 +259,7 @@ def test_a_cassettes_name_follows_the_command_and_not_the_machine(project):
     assert name(sys.executable, str(project.folder / "app.py")) == name("python3", "./app.py")
     assert name("python3", "app.py").startswith("python-app-py-")
     assert len({name("sh", "a b"), name("sh", "a", "b"), name("sh", "a-b"), name("sh", "가"), name("sh", "나")}) == 5
+    assert name("sh", "get_token", "a") != name("sh", "get_token", "b")
     keys = ("k-5f2a9c1e7b3d4f60a", "dummy", "")
     assert len({name("curl", "-H", f"Authorization: Bearer {key}", "--api-key", key) for key in keys}) == 1
 

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 import harness
 from harness.integrations.proxy import Proxy
 from harness.scripted import Raw
@@ -82,6 +84,13 @@ def test_a_program_that_hangs_is_blocked_and_its_call_is_kept(project, server, a
     app("import time; ask('hello'); time.sleep(60)")
     result = harness.record(running(project, timeout=2))
     assert (result.counts["blocked"], result.calls["live"]) == (2, 2)
+
+
+def test_one_case_may_need_no_model_but_a_tool_that_never_asks_the_proxy_is_an_error(project, app):
+    app("print('HELLO')")
+    with pytest.raises(harness.HarnessError, match=r"'python' made no call .* OPENAI_BASE_URL"):
+        harness.record(running(project))
+    assert harness.record(running(project), only=["0"]).status == "passed"
 
 
 def test_blocking_code_can_point_any_subprocess_at_the_proxy(project, server, app):

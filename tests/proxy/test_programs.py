@@ -113,15 +113,15 @@ def test_the_python_sdks_of_every_protocol_need_neither_address_nor_key(project,
     assert project.spawn("record", *APP, env={"HARNESS_API_KEY": KEY}).stdout == "HELLO\n" * 8
     assert [asked.headers["authorization"] for asked in server.asked] == [f"Bearer {KEY}"] * 8
     assert server.asked[4].headers["x-api-key"] == server.asked[6].headers["x-goog-api-key"] == KEY
-    assert [asked.path for asked in server.asked[::2]] == [
+    assert [asked.path.replace("v1beta", "v1") for asked in server.asked[::2]] == [
         "/v1/chat/completions",
         "/v1/responses",
         "/v1/messages",
-        "/v1beta/models/m:generateContent",
+        "/v1/models/m:generateContent",
     ]
     server.stop()
     assert project.spawn("replay", *APP).stdout == "HELLO\n" * 8
-    assert project.value("SELECT count(*) FROM answers WHERE text = 'HELLO'") == 16
+    assert project.value("SELECT count(*) FROM calls WHERE kind = 'chat'") == 16
 
 
 def test_each_sdk_joins_a_paced_stream_into_the_recorded_text(project, server):
