@@ -18,13 +18,12 @@ from vcr.stubs import VCRConnection, VCRHTTPResponse
 
 from harness.integrations import connections
 from harness.integrations.clients import (
-    Answered,
     answer_httpx,
     answer_httpx_async,
-    exchange,
     expect_clients,
     unattributed,
 )
+from harness.integrations.exchange import Answered, exchange
 from harness.integrations.loop import block_on
 from harness.integrations.place import Patches, Place, current, origin, standing_at
 from harness.services.service import Endpoint, HttpRequest

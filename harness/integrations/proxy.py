@@ -20,7 +20,7 @@ from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, loads, storable
 from harness.errors import CaseStopped, HarnessError, Refused
 from harness.events import SHARED
 from harness.integrations import upstreams
-from harness.integrations.clients import Answered, exchange
+from harness.integrations.exchange import Answered, exchange
 from harness.integrations.loop import block_on, hand_over
 from harness.integrations.place import Place, current, standing_at
 from harness.integrations.relay import Relay, error_response

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from harness.clock import monotonic
 from harness.encoding import dumps
-from harness.integrations.clients import Answered
+from harness.integrations.exchange import Answered
 from harness.services.protocols import ENDS_A_STREAM
 from harness.services.protocols.words import word_by_word
 from harness.services.service import TIMING

@@ -169,8 +169,7 @@ async def _run_attached(command: Sequence[str], environment: dict[str, str]) -> 
             raise mistake(f"Cannot run the command: {error.strerror}.") from None
 
         def forward(number: int) -> None:
-            if number != signal.SIGINT or not _has_the_terminal():
-                child.send_signal(number)
+            child.tell_to_end(None if number == signal.SIGINT and _has_the_terminal() else number)
 
         stack.enter_context(_on_a_signal(forward, interrupts=True))
         ended = asyncio.ensure_future(asyncio.to_thread(child.wait))

@@ -11,9 +11,12 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from harness.clock import monotonic
 from harness.encoding import MAX_REPLY_BYTES, MAX_TOOL_OUTPUT_BYTES, MEGABYTE
@@ -83,17 +86,55 @@ def _scratch_folder() -> Iterator[Path]:
             yield root
 
 
+class Attached:
+    """A program on this process's terminal. It shares our process group, so its descendants must be sought."""
+
+    def __init__(self, child: subprocess.Popen[bytes]) -> None:
+        self._child = child
+        self._descendants: list[psutil.Process] = []
+
+    def wait(self) -> int:
+        """For the program, and for those of its descendants that were told to end."""
+        exit_code = self._child.wait()
+        while any(map(_is_alive, self._descendants)):
+            time.sleep(_POLL_SECONDS)
+        return exit_code
+
+    def tell_to_end(self, number: int | None) -> None:
+        """A shell script does not pass a signal on. With None, they have all had it from the terminal."""
+        with contextlib.suppress(psutil.Error):
+            self._descendants = psutil.Process(self._child.pid).children(recursive=True)
+        if number is not None:
+            self._child.send_signal(number)
+            for member in self._descendants:
+                with contextlib.suppress(psutil.Error):
+                    member.send_signal(number)
+
+    def kill(self) -> None:
+        if self._child.returncode is None:
+            janitor.kill_family(self._child.pid)
+        for member in filter(_is_alive, self._descendants):
+            janitor.kill_family(member.pid)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
 @contextlib.contextmanager
-def attached(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
-    """Starts a program on this process's terminal and in its folder. It ends with the block, or with this process."""
+def attached(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[Attached]:
+    """Starts a program in this process's folder. It ends with the block, or with this process."""
     # With its descriptors, such as those of the shell's `<(...)`. Python's own are never inherited.
     with _scratch_folder() as root, subprocess.Popen(command, env=environment, close_fds=False) as child:
+        program = Attached(child)
         try:
             _JANITOR.tell(root, child.pid)
-            yield child
+            yield program
         finally:
-            if child.returncode is None:
-                janitor.kill_family(child.pid)
+            program.kill()
 
 
 def signal_name(number: int) -> str:

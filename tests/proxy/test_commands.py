@@ -15,7 +15,7 @@ import uuid
 import psutil
 import pytest
 
-from harness.run.program import command_suite
+from harness.run import program
 from harness.scripted import Raw
 from tests.proxy.conftest import APP, stored_bytes
 from tests.support import HARNESS
@@ -226,10 +226,11 @@ time.sleep(60)
 """
 
 
+@pytest.mark.parametrize("shell", [[], ["sh", "-c", '"$@"; true', "sh"]], ids=["alone", "under a shell"])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
-def test_a_signal_reaches_the_program_which_never_outlives_the_harness(project, app, number):
+def test_a_signal_reaches_the_program_which_never_outlives_the_harness(project, app, number, shell):
     app(WAITS)
-    with subprocess.Popen([*HARNESS, "record", *APP], start_new_session=True) as harness:
+    with subprocess.Popen([*HARNESS, "record", "--", *shell, *APP[1:]], start_new_session=True) as harness:
         wait_for((project.folder / "pid").exists)
         harness.send_signal(number)
     wait_for(lambda: has_ended(int(project.read("pid"))))
@@ -237,6 +238,16 @@ def test_a_signal_reaches_the_program_which_never_outlives_the_harness(project, 
         assert (harness.returncode, project.read("signals")) == (130, number.name)
     assert project.value("SELECT count(*) FROM calls") == 1
     assert not list(project.folder.glob("cassettes/*.json"))
+
+
+def test_a_program_that_ignores_the_signal_is_killed(project, app, monkeypatch):
+    monkeypatch.setattr(program, "GRACE_SECONDS", 0.2)
+    app(
+        "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); open('pid', 'w').write(str(os.getpid()))\n"
+        "ask('one'); os.kill(os.getppid(), signal.SIGTERM); time.sleep(600)"
+    )
+    project.harness("record", *APP, expect=130)
+    assert has_ended(int(project.read("pid")))
 
 
 def test_the_program_has_the_terminal_and_gets_ctrl_c_once(project, app):
@@ -254,7 +265,7 @@ def test_the_program_has_the_terminal_and_gets_ctrl_c_once(project, app):
 
 def test_a_cassettes_name_follows_the_command_and_not_the_machine(project):
     def name(*words):
-        return command_suite(words).name
+        return program.command_suite(words).name
 
     assert name(sys.executable, str(project.folder / "app.py")) == name("python3", "./app.py")
     assert name("python3", "app.py").startswith("python-app-py-")
