@@ -80,7 +80,9 @@ _MORE_SHAPES = (
 _TOKEN_CHARACTERS = bytes(ord("a" if re.fullmatch(rb"[\w+/=.:@-]", bytes([byte])) else " ") for byte in range(256))
 _LONG_TOKEN = b"a" * 20
 _LONG_TOKENS = re.compile(rb"a{20,}")
-_MAY_HOLD_A_KEY = re.compile(r"(?<![\w-])(?![0-9a-f-]+(?![\w-]))[\w-]{20}|eyJ|xox|/services/|/workflows/|/triggers/|Key=")
+_MAY_HOLD_A_KEY = re.compile(
+    r"(?<![\w-])(?![0-9a-f-]+(?![\w-]))[\w-]{20}|eyJ|xox|/services/|/workflows/|/triggers/|Key="
+)
 _LONGEST_KEY = 8192
 _IN_CONTEXT = {
     "earer ": re.compile(r"[Bb]earer ([\w.~+/=-]{16,})"),
@@ -409,7 +411,7 @@ def _shaped(text: str, *, or_named: bool = False) -> list[str]:
         if run.end() - run.start() <= _LONGEST_KEY:
             # In JSON, the letter of an escape such as \n stands right before a key.
             start = run.start() + (content[run.start() - 1 : run.start()] == b"\\")
-            found += _keys_in(content[start : run.end()].decode())
+            found += _keys_by_shape(content[start : run.end()].decode())
             if or_named:
                 with_its_name = content[max(0, start - _LONGEST_NAME) : run.end() + 1].decode("latin-1")
                 found += filter(_NO_WORD.search, _AFTER_ITS_NAME.findall(with_its_name))
@@ -417,7 +419,7 @@ def _shaped(text: str, *, or_named: bool = False) -> list[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _keys_in(token: str) -> list[str]:
+def _keys_by_shape(token: str) -> list[str]:
     """Loading the shapes takes a tenth of a small replay, and a URL, a time or a UUID does not need them."""
     if not _MAY_HOLD_A_KEY.search(token):
         return []
