@@ -224,11 +224,15 @@ class Case:
     def _identify(self, draft: Draft, place: Place) -> Asked:
         """The request as it is stored, and which of the step's identical requests it is."""
         step, branch = place.step, place.branch.name if place.branch else ""
-        first = self._request(draft, step, 0)
+        first = self._drafted(draft, step, 0)
+        # A recording has been searched for secrets and fresh values already.
+        is_as_recorded = self.run.plan.policy.replay and self.recorded and self.recorded.holds_plainly(step, first)
+        if not is_as_recorded:
+            self._mask(first)
         asked = (step, *first.identity())
 
         def request_at(occurrence: int) -> Request:
-            return self._request(draft, step, occurrence) if occurrence else first
+            return self._mask(self._drafted(draft, step, occurrence)) if occurrence else first
 
         with self._numbering:
             occurrence, fresh = None, None
@@ -239,17 +243,18 @@ class Case:
                 occurrence = self._next_occurrence.get(asked, 0)
                 self._next_occurrence[asked] = occurrence + 1
             self._taken.add((asked, occurrence))
-            if self.run.volatile or MAY_HOLD_A_VALUE.search(first.body) or MAY_HOLD_A_VALUE.search(first.target):
+            if self.run.volatile or (not is_as_recorded and MAY_HOLD_A_VALUE.search(f"{first.target} {first.body}")):
                 fresh = self._values().renaming.fresh(first)
         return Asked(step, branch, occurrence, request_at(occurrence), request_at, fresh)
 
-    def _request(self, draft: Draft, step: str, occurrence: int) -> Request:
+    def _drafted(self, draft: Draft, step: str, occurrence: int) -> Request:
         if isinstance(draft, Request):
-            request = draft
-        else:
-            drawn = text_hash(str(self.run.plan.recipe.seed), self.id, str(self.repeat), step, str(occurrence))
-            # Below 2**31, which every server accepts.
-            request = draft(int(drawn[:8], 16) >> 1)
+            return draft
+        drawn = text_hash(str(self.run.plan.recipe.seed), self.id, str(self.repeat), step, str(occurrence))
+        # Below 2**31, which every server accepts.
+        return draft(int(drawn[:8], 16) >> 1)
+
+    def _mask(self, request: Request) -> Request:
         secrets = self.run.secrets
         secrets.add_shapes(request.body, from_the_code=True)
         request.target, request.body = secrets.mask(request.target), secrets.mask(request.body)

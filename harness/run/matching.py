@@ -43,6 +43,7 @@ class RecordedCase:
         self.digest: str = case["digest"]
         self.unused = {(call.step, call.request.identity(), call.occurrence): call for call in calls}
         self._calls = calls
+        self._is_plain = not any(call.fresh for call in calls)
         self._secrets = secrets
         self._findings: list[dict[str, Any]] = case["findings"]
         self._outlines: _Outlines | None = None
@@ -67,6 +68,10 @@ class RecordedCase:
     def take(self, step: str, request: Request, occurrence: int) -> Call | None:
         key = self._find((step, request.identity(), occurrence))
         return self.unused.pop(key) if key else None
+
+    def holds_plainly(self, step: str, request: Request) -> bool:
+        """To the letter, and in a case in which nothing can be renamed."""
+        return self._is_plain and (step, request.identity(), 0) in self.unused
 
     def take_renamed(self, asked: Asked, renaming: Renaming) -> Call | None:
         """As `take`, for a request with values that may be renamed. It prefers the call that the same task made."""

@@ -95,7 +95,7 @@ class Journal:
         """Every event passes here, and is returned as it was logged: without secrets."""
         line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
         if self._secrets is not None and (said := [text for text in map(vars(event).get, _FREE_TEXT) if text]):
-            self._secrets.add_shapes(" ".join(said))
+            self._secrets.add_shapes(" ".join(set(said)))
         if self._secrets is not None and self._secrets.appear_in(line, or_masks=type(event) is not CallFinished):
             cleaned = self._secrets.remove_within(event.model_dump(exclude=READ_BY_A_REPLAY))
             event = cast(E, event.model_validate(event.model_dump(include=READ_BY_A_REPLAY) | cleaned))
