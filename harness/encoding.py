@@ -85,7 +85,10 @@ def _is_plain(value: Any) -> bool:
                 return False
         return True
     if kind is list:
-        return all(map(_is_plain, value))
+        for item in value:  # noqa: SIM110 (a call for each string takes twice as long)
+            if not (type(item) is str or _is_plain(item)):
+                return False
+        return True
     if kind is float:
         # They spell exponents differently.
         return bool(value == 0 or 1e-4 <= abs(value) < 1e15)

@@ -8,14 +8,24 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from harness.clock import monotonic
-from harness.context import Context
 from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, text_hash
-from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, Refused, Rejected
-from harness.events import COMPLETE, SHARED, CallFailed, CaseEvent, Facts, Source, Status, VerdictRecorded, worst
+from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, Refused
+from harness.events import COMPLETE, SHARED, CallFailed, CaseEvent, Facts, Source, Status, VerdictRecorded
 from harness.integrations.guard import asking_line
 from harness.integrations.loop import hand_over, own_loop, where_it_can_await
 from harness.integrations.place import Branch, Place, current
-from harness.project import describe_exception
+from harness.run.ending import (
+    PATIENCE,
+    at_step,
+    check_tasks_were_awaited,
+    crashes,
+    gravest,
+    has_failed_verdict,
+    left_running,
+    mistake,
+    outcome_of,
+    unasked_calls,
+)
 from harness.run.fork import OVERRIDDEN, Forking
 from harness.run.matching import Asked, RecordedCase
 from harness.run.renaming import MAY_HOLD_A_VALUE
@@ -24,20 +34,14 @@ from harness.run.trace import Trace
 from harness.run.values import RenamedValues
 from harness.services.retry import Attempts
 from harness.services.service import Call, Declared, Request, Response, ServerIds, Service
-from harness.services.silence import is_silence
 
 if TYPE_CHECKING:
     from harness.run.run import Run
 
 Draft = Request | Callable[[int], Request]
 """A request, or a way to make it with the seed that follows from its place."""
-Outcome = tuple[Status, str]
 
-PATIENCE = 5.0
-"""Seconds that a case waits for what shows no sign of life: a task that it left behind, or in a replay its own
-timeout."""
 _TURNS_TO_REACT = 10
-_NOT_PASSED = ("failed", "unreached", "blocked")
 _WITHOUT_THE_SECRET = (
     "The case failed when it was recorded, and passes on an answer in which a secret is masked. "
     "Set the secret's variable, or record the case again."
@@ -200,8 +204,9 @@ class Case:
         except CaseStopped as stop:
             self._log_stop(stop, route.service, where, asked.request, prompt)
             raise
-        placed = call._replace(branch=asked.branch or None, prompt=prompt)
-        event = placed.event(self.id, self.repeat, where["position"], source, **timing)
+        event = _as_asked(call, asked.branch or None, prompt).event(
+            self.id, self.repeat, where["position"], source, **timing
+        )
         if event.model and source != "override":
             self.run.routes.credit(route, asked.request, event)
             self._server_ids.unread.append(event)
@@ -303,7 +308,7 @@ class Case:
                 continue
             if route.on_miss == "diverge" and _is_stale(call, request):
                 raise Diverged(
-                    f"{_at(step)}The source of the function {request.service!r} has changed since it was recorded."
+                    f"{at_step(step)}The source of the function {request.service!r} has changed since it was recorded."
                 )
             if route.on_miss == "diverge" or self._is_worth_keeping(call, request, held):
                 return call, "recording"
@@ -412,7 +417,7 @@ class Case:
             raise Blocked(stop["message"]) if stop["status"] == "blocked" else Refused(stop["message"], stops_run=False)
         # Only the first miss is shown, and explaining thousands in one case would take quadratic time.
         explanation = "" if self.stops else explain()
-        raise Diverged(f"{_at(step)}No recording matches. {explanation}".strip())
+        raise Diverged(f"{at_step(step)}No recording matches. {explanation}".strip())
 
     def _hashes(self, asked: Asked) -> dict[str, str]:
         """Of a call that gets no answer, by which a replay knows it again."""
@@ -464,40 +469,27 @@ class Case:
                 events, idle_since = len(self.events), monotonic()
             elif monotonic() - idle_since > PATIENCE:
                 if not has_raised:
-                    self.stops.append(_left_running(tasks[0]))
+                    self.stops.append(left_running(tasks[0]))
                 return
             pause = functools.partial(asyncio.sleep, 0.01)
             await (asyncio.wait(tasks, timeout=0.1) if tasks else where_it_can_await(pause))
-        self._check_tasks_were_awaited(has_raised=has_raised)
-
-    def _check_tasks_were_awaited(self, *, has_raised: bool) -> None:
-        for task in self.started:
-            # asyncio has no public way to ask whether anything has seen a task's exception.
-            is_unseen = not has_raised and getattr(task, "_log_traceback", False)
-            if is_unseen and isinstance(error := task.exception(), Exception):
-                said = describe_exception(error)
-                self.stops.append(mistake(f"The task {_name_of(task)} was never awaited, and raised {said}"))
-            elif not (task.done() or task.cancelling()) and _can_reach(task, self):
-                self.stops.append(
-                    mistake(f"The task {_name_of(task)} was never awaited, so what it checks is unknown.")
-                )
-                task.cancel()
+        check_tasks_were_awaited(self, has_raised=has_raised)
 
     def check_returned(self, value: object) -> None:
         """`return ctx.verdict(...)` is harmless. A truth value that no verdict accounts for was meant as one."""
         if type(value).__name__ not in ("bool", "bool_"):
             return
         has_verdict = any(type(event) is VerdictRecorded for event in self.events)
-        if not has_verdict or not (value or self._has_failed_verdict()):
+        if not has_verdict or not (value or has_failed_verdict(self)):
             self.stops.append(mistake(f"The case returned {value}, which is no verdict. Use ctx.verdict or assert."))
 
     def close(self, raised: BaseException | None) -> tuple[Status, str | None]:
         """Returns the status and its reason, after showing the cells that were planned and never reached."""
-        outcomes = [*map(_outcome, self.stops), *self._crashes(raised), *self._unasked_calls()]
+        outcomes = [*map(outcome_of, self.stops), *crashes(self, raised), *unasked_calls(self)]
         if self._fork and not outcomes and (unused := self._fork.unused()):
             outcomes.append(("error", unused))
-        status, message = _gravest(outcomes)
-        if self.gave_up_on and status != "diverged" and not self.stops and (outcomes or self._has_failed_verdict()):
+        status, message = gravest(outcomes)
+        if self.gave_up_on and status != "diverged" and not self.stops and (outcomes or has_failed_verdict(self)):
             status, message = (
                 "blocked",
                 f"The case gave up waiting for {self.gave_up_on!r}, and did not pass without it.",
@@ -506,7 +498,7 @@ class Case:
             shown_as = "unreached" if status in COMPLETE else status
             self.log(cell.model_copy(update=self.where() | {"status": shown_as}))
         self.closed = True
-        if status == "passed" and self._has_failed_verdict():
+        if status == "passed" and has_failed_verdict(self):
             status = "failed"
         if status == "passed" and self._lacks_a_secret and self._failed_when_recorded():
             status, message = "diverged", _WITHOUT_THE_SECRET
@@ -518,41 +510,12 @@ class Case:
         others = (task for task in self.tasks if task is not asyncio.current_task())
         return [task for task in others if task.get_loop() is loop and not task.done()]
 
-    def _crashes(self, raised: BaseException | None) -> list[Outcome]:
-        if raised is None:
-            return []
-        crashed_when_recorded = self.run.plan.policy.replay and self.recorded and self.recorded.status == "error"
-        if self.stops and not crashed_when_recorded:
-            return []  # After a call got no answer, a crash is most likely its consequence.
-        return [_outcome(error) for error in _leaves(raised)]
-
-    def _unasked_calls(self) -> list[Outcome]:
-        """In a replay, a recorded call that nothing asked for is a divergence too."""
-        plan, policy, result = self.run.plan, self.run.plan.policy, self.run.result
-        if isinstance(plan.cassette, Trace):
-            is_last = sum(result.counts.values()) + 1 == result.total and not self.id.startswith(SHARED)
-            is_whole = not (
-                plan.recipe.only or plan.recipe.shard or policy.live or self.stops or result.counts["diverged"]
-            )
-            return [("diverged", unasked)] if is_last and is_whole and (unasked := plan.cassette.unasked()) else []
-        if not (policy.replay and self.recorded and self.recorded.unused):
-            return []
-        if any(isinstance(stop, Diverged) for stop in self.stops):
-            return []  # The first miss already explains them.
-        if self.stops and policy.live:
-            return []  # A live service stopped the case before it got that far.
-        left = [call for call in self.recorded.unused.values() if call.request.service not in policy.live]
-        if not left:
-            return []
-        first, more = left[0], f", nor for {len(left) - 1} more" if left[1:] else ""
-        asked = f"the recorded {first.request.kind} call to {first.request.service}"
-        return [("diverged", f"{_at(first.step)}Nothing asked for {asked}{more}.")]
-
-    def _has_failed_verdict(self) -> bool:
-        return any(type(event) is VerdictRecorded and event.status in _NOT_PASSED for event in self.events)
-
     def _failed_when_recorded(self) -> bool:
         return self.recorded is not None and self.recorded.status == "failed"
+
+
+def _as_asked(call: Call, branch: str | None, prompt: str | None) -> Call:
+    return call if (call.branch, call.prompt) == (branch, prompt) else call._replace(branch=branch, prompt=prompt)
 
 
 def _is_stale(call: Call, request: Request) -> bool:
@@ -562,54 +525,3 @@ def _is_stale(call: Call, request: Request) -> bool:
         and None not in (call.request.origin, request.origin)
         and call.request.origin != request.origin
     )
-
-
-def _left_running(task: asyncio.Task[Any]) -> Refused:
-    return mistake(
-        f"The task {_name_of(task)} made calls for this case, and was still waiting {PATIENCE:g} s after the case had "
-        "ended. Await or cancel every task that a case starts, and give each case a worker of its own."
-    )
-
-
-def mistake(message: str) -> Refused:
-    """An error of this case alone."""
-    return Refused(message, stops_run=False)
-
-
-def _name_of(task: asyncio.Task[Any]) -> str:
-    return str(getattr(task.get_coro(), "__qualname__", task.get_name()))
-
-
-def _can_reach(task: asyncio.Task[Any], case: Case) -> bool:
-    """Whether it holds the case's `ctx`. A task that does not, such as a library's heartbeat, may go on."""
-    frame = getattr(task.get_coro(), "cr_frame", None)
-    values = list(frame.f_locals.values()) if frame else []
-    held = [*values, *(inner for value in values for inner in getattr(value, "__dict__", {}).values())]
-    return any(isinstance(value, Context) and value.case_id == case.id for value in held)
-
-
-def _gravest(outcomes: list[Outcome]) -> tuple[Status, str | None]:
-    if not outcomes:
-        return "passed", None
-    status = worst(status for status, _ in outcomes)
-    return next(outcome for outcome in outcomes if outcome[0] == status)
-
-
-def _outcome(error: BaseException) -> Outcome:
-    if isinstance(error, CaseStopped):
-        return error.status, str(error)
-    if isinstance(error, Rejected):
-        return "failed", error.reason
-    if is_silence(error):
-        return "blocked", f"A service did not answer. {describe_exception(error)}"
-    return "error", describe_exception(error)
-
-
-def _leaves(error: BaseException) -> list[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
-    return [error]
-
-
-def _at(step: str) -> str:
-    return f"Step {step}: " if step else ""

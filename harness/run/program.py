@@ -19,7 +19,8 @@ from harness.errors import HarnessError
 from harness.events import worst
 from harness.integrations.place import current, standing_at
 from harness.integrations.proxy import HOW_TO_POINT, Proxy
-from harness.run.case import Case, mistake
+from harness.run.case import Case
+from harness.run.ending import mistake
 from harness.run.trace import open_for_replay
 from harness.services.process import attached, signal_name
 from harness.services.secrets import MASK, Secrets

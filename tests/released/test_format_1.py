@@ -39,6 +39,7 @@ def test_the_log_opens_whole_and_takes_new_runs(project, log):
     project.harness("export", "frozen", "-o", "again.json")
     assert project.read("again.json") == project.read("cassettes/agent.json")
     assert "reply: number 0" in project.harness("show", "frozen", "chat").stdout
+    assert project.value("SELECT count(*) FROM answers WHERE text = 'number 0'") == 1
     project.run("replay", "agent.py", expect=1)
     assert project.value("SELECT list(digest) FROM runs") == [DIGEST] * 3
     assert project.harness("diff", "frozen", "latest", "--table", "causes", "--format", "json").json == []

@@ -52,7 +52,7 @@ class ApiCheck:
 
 
 async def _reference(major: int) -> Reference:
-    key = (major, ENGINES[major].version or "")
+    key = (major, ENGINES[major].proven_version or "")
     if key not in _references:
         _references[key] = Reference(major, await ENGINES[major].class_reference())
     return _references[key]

@@ -50,7 +50,7 @@ async def migration_problems(ctx: Context, change: Change, scripts: Sequence[Scr
 
 def _api_version() -> str:
     """Its answers follow from the engines and from the check's own code."""
-    versions = [engine.version for engine in engines.ENGINES.values() if engine.version]
+    versions = [engine.proven_version for engine in engines.ENGINES.values() if engine.proven_version]
     if len(versions) < len(engines.ENGINES):
         raise HarnessError("The API check reads both engines' dumps, so godot3 and godot4 must be live too.")
     files = (Path(__file__).with_name(f"{name}.py") for name in ("api", "reference", "tokens", "usage"))

@@ -49,15 +49,14 @@ class Engine(Tool):
         self.major = major
         self.variable = f"GODOT{major}_BIN"
         self.check_args = [windowless, "--check-only", "--script", SCRIPT]
-        self.version: str | None = None
-        """Known once it is proven."""
+        self.proven_version: str | None = None
         self._windowless = windowless
         # Some Godot 3 builds exit non-zero after --version and --doctool.
         self._any_exit_code = Tool(name, self._find, private_home=True)
 
     async def prove(self) -> str:
         """Returns its version, once it has accepted a good script and rejected a bad one."""
-        self.version = None
+        self.proven_version = None
         said = await self._any_exit_code.run([self._windowless, "--version"], timeout=CHECK_SECONDS)
         found = _VERSION.search(said.stdout)
         if not found or int(found[2]) != self.major:
@@ -67,7 +66,7 @@ class Engine(Tool):
         if good or not bad:
             wrong = f"rejects a valid script ({good})" if good else "accepts a broken script"
             raise Refused(f"Godot {found[1]} {wrong}, so it cannot judge code. Point {self.variable} at another build.")
-        self.version = found[1]
+        self.proven_version = found[1]
         return found[1]
 
     async def check(self, code: str) -> ExecResult:
