@@ -79,3 +79,17 @@ def test_the_demo_replays_its_agent_on_any_day(project, move_the_clock):
     said = project.harness("demo", "agent").stdout
     assert "renamed: 2 times, 1 UUID" in said and "scripted answers, not a model" in said
     assert said.endswith("The recordings reproduce.\n")
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_recorded_tool_does_not_run_again_under_any_framework(project, server, monkeypatch, framework):
+    server.script = help_desk
+    monkeypatch.setenv("DESK_URL", server.url.removesuffix("/v1"))
+    project.write("s.py", SUITE.format(framework=framework, is_scripted=False))
+    project.edit(
+        "s.py", 'ctx.verdict("opened one", expected=1, actual=len(desk.tickets))', "print('ran', len(desk.tickets))"
+    )
+    project.edit("desk.py", "def open_ticket", "import harness\n@harness.recorded\ndef open_ticket")
+    assert "ran 1" in project.spawn("record", "s.py").stderr
+    replayed = project.spawn("replay", "s.py", env=LATER)
+    assert "ran 0" in replayed.stderr and ", as recorded" in replayed.stdout

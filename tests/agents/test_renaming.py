@@ -177,6 +177,24 @@ def test_an_id_in_the_cases_data_or_in_an_answer_is_never_renamed(server):
     assert harness.replay(suite_of(picks)).status == "diverged"
 
 
+def test_ids_that_are_read_from_a_file_and_swapped_diverge():
+    ids = [uuid.uuid4(), uuid.uuid4()]
+    suite = asking(lambda: f"Pay {ids[0]} from {ids[1]}")
+    harness.record(suite)
+    ids.reverse()
+    assert harness.replay(suite).status == "diverged"
+
+
+def test_another_seed_diverges_beside_a_renaming():
+    async def case(ctx, _):
+        await ctx.chat(f"Open {uuid.uuid4()}", seed=seed)
+
+    seed = 1
+    harness.record(suite_of(case))
+    seed = 2
+    assert harness.replay(suite_of(case)).status == "diverged"
+
+
 @pytest.mark.parametrize(("model_first", "status"), [(True, "passed"), (False, "diverged")])
 def test_an_id_is_renamed_in_other_calls_once_a_model_has_seen_it(model_first, status):
     async def case(ctx, _):
