@@ -8,6 +8,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import starmap
 from typing import Any
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
@@ -121,12 +122,15 @@ class Secrets:
         self._words: list[str] = []
         self._placeholders: frozenset[str] = frozenset()
         self._by_hash: dict[str, str] = {}
-        self._variables: object = None
+        self._variables: dict[Any, Any] | None = None
         self._latest_url = ""
         self.read_environment()
 
     def __len__(self) -> int:
         return len(self._known)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._known))
 
     def read_environment(self) -> None:
         """Again whenever it has changed, as it does when a case calls `load_dotenv`."""
@@ -135,10 +139,10 @@ class Secrets:
         if variables == self._variables:
             return
         self._variables = dict(variables)
-        for name, value in list(os.environ.items()):
-            if holds_secret(name, value):
+        for name, value, is_secret in filter(None, starmap(_read_variable, self._variables.items())):
+            if is_secret:
                 self.add(value, name)
-            elif "://" in value:
+            else:
                 self.add_url(value)
 
     def add(self, secret: str, name: str | None = None) -> None:
@@ -391,6 +395,14 @@ def holds_secret(variable: str, value: str) -> bool:
     if re.search("WEBHOOK|PASSW", variable, re.IGNORECASE):
         return len(value) >= 6
     return looks_generated(value) or bool(SECRET_NAME.search(variable) and not _could_be_ordinary(value))
+
+
+@functools.lru_cache(4096)
+def _read_variable(raw_name: str | bytes, raw_value: str | bytes) -> tuple[str, str, bool] | None:
+    """None unless it is a secret or a URL. pytest changes a variable three times a test, and the rest stay."""
+    name, value = os.fsdecode(raw_name), os.fsdecode(raw_value)
+    is_secret = holds_secret(name, value)
+    return (name, value, is_secret) if is_secret or "://" in value else None
 
 
 def _secret_variable(name: str) -> str:
