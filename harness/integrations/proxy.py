@@ -159,9 +159,10 @@ class Proxy:
                     names.add(name)
         if self._run.plan.mode != "record" or self._run.plan.policy.fallback:
             names |= set(routes.recorded.get(FACTS, {}).get("keys", ()))
-            # The program may have read its key from a file that is not here.
-            names |= upstreams.providers_called(recorded.targets if recorded else ())
         routes.note(FACTS, {"keys": sorted(names)})
+        if self._run.plan.mode != "record" or self._run.plan.policy.fallback:
+            # The program may have read its key from a file that is not here. Noting that would rewrite the cassette.
+            names |= upstreams.providers_called(recorded.targets if recorded else ())
         return names
 
     async def _start(self) -> None:
