@@ -24,29 +24,32 @@ class Check(NamedTuple):
     finding: str
 
 
-def settle_baseline(plan: Plan, run: str) -> str:
-    """The baseline's id in the log. Call it before the run, which would become `latest` and may replace a cassette."""
+def settle_baseline(plan: Plan, run: str, *, may_be_part: bool = False) -> str:
+    """The baseline's id in the log. Call it before the run, which would become `latest` and may replace a cassette.
+
+    may_be_part: the run's cases are not known yet. One that the baseline left out must then pass.
+    """
     try:
         if is_cassette(run):
             with Cassette(Path(run)) as cassette:
-                _check_baseline(plan, cassette.header.recipe, cassette.header.status)
+                _check_baseline(plan, cassette.header.recipe, cassette.header.status, may_be_part)
                 return import_cassette(cassette, plan.store, backdate=True)[0]
         with Log.open(plan.store) as log:
             run_id = log.resolve(run)
             [(status,)] = log.select("SELECT status FROM runs WHERE run_id = ?", [run_id]).rows
-            _check_baseline(plan, log.info(run_id).recipe, status)
+            _check_baseline(plan, log.info(run_id).recipe, status, may_be_part)
     except HarnessError as error:
         raise HarnessError(f"--baseline {run}: {error}") from error
     return run_id
 
 
-def _check_baseline(plan: Plan, recipe: Recipe, status: str) -> None:
+def _check_baseline(plan: Plan, recipe: Recipe, status: str, may_be_part: bool) -> None:
     others = f"`harness runs --suite {plan.suite.name}` lists others, and a cassette will do too."
     if recipe.suite != plan.suite.name:
         raise HarnessError(f"It is a run of the suite {recipe.suite!r}, not {plan.suite.name!r}. {others}")
     if status not in COMPLETE:
         raise HarnessError(f"Its status is {status}, so it could hide a regression. {others}")
-    only, shard = plan.recipe.only, plan.recipe.shard
+    only, shard = recipe.only if may_be_part else plan.recipe.only, plan.recipe.shard
     if (recipe.only and not (only and set(only) <= set(recipe.only))) or recipe.shard not in (None, shard):
         raise HarnessError(f"It ran only some of this run's cases, so it could hide a regression. {others}")
 
