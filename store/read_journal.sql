@@ -1,10 +1,12 @@
--- The events of some journal segments that the log does not hold yet.
+-- The events of some journal segments that the log does not hold yet. Each process that writes a run counts
+-- in a range of its own, which the high bits of `seq` name.
 CREATE OR REPLACE TEMP TABLE journal AS
 WITH folded AS (
-    SELECT run_id, max(seq) AS last FROM events WHERE run_id IN (SELECT unnest(string_split($runs, ','))) GROUP BY run_id
+    SELECT run_id AS folded_run, seq >> 32 AS writer, max(seq) AS last
+    FROM events WHERE run_id IN (SELECT unnest(string_split($runs, ','))) GROUP BY ALL
 )
 SELECT
-    * EXCLUDE (last),
+    * EXCLUDE (folded_run, writer, last),
     CASE WHEN strlen(expected) > 200 THEN md5(expected) END AS expected_hash,
     CASE WHEN actual = expected THEN expected_hash WHEN strlen(actual) > 200 THEN md5(actual) END AS actual_hash
 FROM read_json($path, format = 'newline_delimited', maximum_object_size = $longest, columns = {
@@ -23,6 +25,6 @@ FROM read_json($path, format = 'newline_delimited', maximum_object_size = $longe
     )',
     request: 'VARCHAR', response: 'VARCHAR', content: 'VARCHAR'
 })
-LEFT JOIN folded USING (run_id)
+LEFT JOIN folded ON folded_run = run_id AND writer = seq >> 32
 -- A line with no `seq` is kept, so that the insert refuses it and it is reported.
 WHERE coalesce(seq > last, true)

@@ -5,6 +5,7 @@ The patches are the process's, so there is one set, and each request finds its c
 
 import contextlib
 import functools
+import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from vcr.patch import CassettePatcherBuilder, ConnectionRemover
 from vcr.request import Request as VcrRequest
 from vcr.stubs import VCRConnection, VCRHTTPResponse
 
+from harness.errors import CaseStopped, HarnessError
 from harness.integrations import connections
 from harness.integrations.clients import (
     answer_httpx,
@@ -24,8 +26,9 @@ from harness.integrations.clients import (
     unattributed,
 )
 from harness.integrations.exchange import Answered, exchange
+from harness.integrations.guard import Connecting, asking_line
 from harness.integrations.loop import block_on
-from harness.integrations.place import Patches, Place, current, origin, standing_at
+from harness.integrations.place import IN_FRONT, Patches, Place, current, origin, standing_at
 from harness.services.service import Endpoint, HttpRequest
 from harness.services.web import body_bytes
 
@@ -40,7 +43,7 @@ _capturing: list["Case"] = []
 
 @contextlib.contextmanager
 def capture(case: "Case", endpoint: Endpoint | None, *, records_errors: bool = False) -> Iterator[None]:
-    _LIBRARIES.hold(case.run)
+    LIBRARIES.hold(case.run)
     expect_clients(case)
     _capturing.append(case)
     try:
@@ -50,11 +53,13 @@ def capture(case: "Case", endpoint: Endpoint | None, *, records_errors: bool = F
         _capturing.remove(case)
 
 
-def _capturing_place() -> Place | None:
+def _capturing_place(method: str, url: object) -> Place | None:
     """None for a request that is not to be captured. Raises for one that may belong to any capturing case."""
     place = origin()
     if place and place.branch is None:
         return None
+    if place and place.case.root.capturing:
+        return None if place.case.run.lets_through(Connecting.to(method, str(url))) else _in_this_process(place)
     if place and place is current.get():
         if place.case.closed and (place.capturing or _capturing):
             place.case.check_open()
@@ -65,12 +70,32 @@ def _capturing_place() -> Place | None:
     return None
 
 
+def _in_this_process(place: Place) -> Place:
+    if place.case.run.process != os.getpid():
+        raise HarnessError(
+            f"{asking_line()}: a forked process cannot make its test's calls, so this one was not sent. "
+            "Use a thread or a subprocess, or mark the test harness_unrecorded."
+        )
+    return place
+
+
+@contextlib.contextmanager
+def _as_the_code_can_bear(place: Place) -> Iterator[None]:
+    """A server's thread or a fixture would not survive the stop itself. The case remembers it in any event."""
+    try:
+        yield
+    except CaseStopped as stop:
+        if place is current.get() or not IN_FRONT:
+            raise
+        raise HarnessError(str(stop)) from None
+
+
 class _Passthrough(Cassette):  # type: ignore[misc]
     """Holds and records nothing, so that vcrpy lets through untouched what is not captured."""
 
     def can_play_response_for(self, request: VcrRequest) -> bool:
         # vcrpy asks before it opens a connection.
-        return _capturing_place() is not None
+        return _capturing_place(request.method, request.uri) is not None
 
 
 def _patch_libraries(applied: contextlib.ExitStack) -> None:
@@ -100,39 +125,48 @@ def _patch_libraries(applied: contextlib.ExitStack) -> None:
         applied.enter_context(patcher)
 
 
-_LIBRARIES = Patches(_patch_libraries)
+LIBRARIES = Patches(_patch_libraries)
 
 
 def _for_http_client(real: Method) -> Method:
     """Serves urllib, urllib3 and requests too."""
 
     def getresponse(stub: Any, *args: Any, **options: Any) -> Any:
-        if (place := _capturing_place()) is None:
-            return real(stub, *args, **options)
         request = stub._vcr_request
+        if (place := _capturing_place(request.method, request.uri)) is None:
+            return real(stub, *args, **options)
         headers = {_text(name).lower(): _text(value) for name, value in request.headers.items()}
         connection = functools.partial(connections.of_http_client, stub.real_connection, request.uri, headers)
         http = HttpRequest(request.method, request.uri, headers, body_bytes(request.body), connection=connection)
-        return VCRHTTPResponse(_vcr_response(block_on(exchange(place.case, place.endpoint, http))), request.uri)
+        with _as_the_code_can_bear(place):
+            return VCRHTTPResponse(_vcr_response(block_on(exchange(place.case, place.endpoint, http))), request.uri)
 
     return getresponse
 
 
+def _is_mocked() -> bool:
+    """respx answers from below the transport. Other mocks stand above it, and are met first."""
+    respx = sys.modules.get("respx.mocks")
+    return bool(respx and respx.HTTPCoreMocker.routers)
+
+
 def _for_httpx(real: Method) -> Method:
-    def handle_request(transport: object, request: object) -> Any:
-        if (place := _capturing_place()) is None:
+    def handle_request(transport: object, request: Any) -> Any:
+        if _is_mocked() or (place := _capturing_place(request.method, request.url)) is None:
             return real(transport, request)
-        return answer_httpx(place.case, place.endpoint, request, functools.partial(connections.of_httpx, transport))
+        with _as_the_code_can_bear(place):
+            return answer_httpx(place.case, place.endpoint, request, functools.partial(connections.of_httpx, transport))
 
     return handle_request
 
 
 def _for_async_httpx(real: Method) -> Method:
-    async def handle_async_request(transport: object, request: object) -> Any:
-        if (place := _capturing_place()) is None:
+    async def handle_async_request(transport: object, request: Any) -> Any:
+        if _is_mocked() or (place := _capturing_place(request.method, request.url)) is None:
             return await real(transport, request)
         connection = functools.partial(connections.of_httpx, transport)
-        return await answer_httpx_async(place.case, place.endpoint, request, connection)
+        with _as_the_code_can_bear(place):
+            return await answer_httpx_async(place.case, place.endpoint, request, connection)
 
     return handle_async_request
 
@@ -141,22 +175,22 @@ def _for_aiohttp(real: Method) -> Method:
     """As the last middleware, so that aiohttp itself encodes the request and follows redirects."""
     from vcr.stubs.aiohttp_stubs import build_response
 
-    async def answer(place: Place, session: Any, request: Any, connect: Method) -> Any:
-        if "upgrade" in request.headers:
+    async def answer(session: Any, request: Any, connect: Method) -> Any:
+        if "upgrade" in request.headers or (place := _capturing_place(request.method, request.url)) is None:
             return await connect(request)
         headers = {name.lower(): value for name, value in request.headers.items()}
         content = await request.body.as_bytes() if request.body else b""
         connection = functools.partial(connections.of_aiohttp, session.connector, request)
         http = HttpRequest(request.method, str(request.url), headers, content, connection=connection)
-        answered = await exchange(place.case, place.endpoint, http)
+        with _as_the_code_can_bear(place):
+            answered = await exchange(place.case, place.endpoint, http)
         response = build_response(VcrRequest(request.method, str(request.url), None, {}), _vcr_response(answered), ())
         response._raw_cookie_headers = tuple(response.headers.getall("set-cookie", ()))
         return response
 
     async def request(session: Any, *args: Any, **options: Any) -> Any:
-        if place := _capturing_place():
-            theirs = session._middlewares if options.get("middlewares") is None else options["middlewares"]
-            options["middlewares"] = (*theirs, lambda request, connect: answer(place, session, request, connect))
+        theirs = session._middlewares if options.get("middlewares") is None else options["middlewares"]
+        options["middlewares"] = (*(theirs or ()), functools.partial(answer, session))
         return await real(session, *args, **options)
 
     return request

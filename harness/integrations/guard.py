@@ -10,7 +10,8 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from harness.errors import Diverged, Refused
 from harness.integrations.place import Patches, Place, current, is_users_coroutine, origin
@@ -20,6 +21,26 @@ _WATCHED = frozenset({"socket.connect", "socket.sendto", "socket.getaddrinfo", "
 _STARTS_A_PROCESS = frozenset({"subprocess.Popen", "os.system"})
 _WRAPPERS = (asyncio.wait_for.__code__, asyncio.to_thread.__code__)
 """Left unawaited, these drop the work that they were given."""
+_ASK_THE_SYSTEM = ("platform", "ctypes.util", "uuid")
+"""Modules of Python's own that run a program such as `uname`."""
+
+
+class Connecting(NamedTuple):
+    host: str
+    port: int
+    method: str | None = None
+    """None where it is not known to be HTTP."""
+    path: str = ""
+    only_looks_up: bool = False
+
+    @classmethod
+    def to(cls, method: str, url: str) -> "Connecting":
+        parts = urlsplit(url)
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        return cls(parts.hostname or "", port, method.upper(), parts.path or "/")
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
 
 
 @functools.cache
@@ -35,7 +56,7 @@ def _notice_forgotten_awaits(applied: contextlib.ExitStack) -> None:
     def notice(coroutine: Any) -> None:
         is_from_ctx = coroutine.__qualname__.startswith("Context.") or coroutine.cr_code in _WRAPPERS
         place = origin()
-        if not (place and (is_from_ctx or is_users_coroutine(coroutine))) or place.case.run.stopping:
+        if not (place and (is_from_ctx or is_users_coroutine(coroutine))) or _is_excused(place):
             warn(coroutine)
             return
         name = coroutine.__qualname__.replace("Context.", "ctx.").rpartition("<locals>.")[2]
@@ -45,6 +66,10 @@ def _notice_forgotten_awaits(applied: contextlib.ExitStack) -> None:
 
     applied.callback(setattr, warnings, "_warn_unawaited_coroutine", warn)
     vars(warnings)["_warn_unawaited_coroutine"] = notice
+
+
+def _is_excused(place: Place) -> bool:
+    return place.case.run.stopping or not place.case.run.minds_awaits
 
 
 FORGOTTEN_AWAITS = Patches(_notice_forgotten_awaits)
@@ -66,27 +91,34 @@ def asking_line() -> str:
     return innermost or f"the thread {threading.current_thread().name}"
 
 
+def is_pythons_own_process() -> bool:
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    starters = (name for name in callers if name != "subprocess" and not name.startswith("harness.integrations."))
+    return next(starters, "") in _ASK_THE_SYSTEM
+
+
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event in _STARTS_A_PROCESS and (place := origin()) and place.branch and place.case.run.plan.policy.replay:
-        _note_process(place)
-    if event not in _WATCHED:
+    if event not in _WATCHED and event not in _STARTS_A_PROCESS:
         return
     place = origin()
-    if place and place.branch and place.case.run.plan.policy.replay and (address := _address(event, args)):
-        stop = Diverged(
-            f"The replay tried to open a real connection to {address}, at {asking_line()}. "
-            "Make the call inside `with ctx.capture():` or through `ctx`, and record again."
+    if not (place and place.branch and place.case.run.plan.policy.replay):
+        return
+    if event in _STARTS_A_PROCESS:
+        if not is_pythons_own_process():
+            place.case.run.result.unwatched.add(asking_line())
+    elif (address := address_in(event, args)) and not place.case.run.lets_through(address):
+        way_out = (
+            "It cannot be recorded. To leave it real, list it in the ini option harness_unrecorded."
+            if place.case.root.capturing
+            else "Make the call inside `with ctx.capture():` or through `ctx`, and record again."
         )
-        raise place.case.stop(stop)
+        raise place.case.stop(
+            Diverged(f"The replay tried to open a real connection to {address}, at {asking_line()}. {way_out}")
+        )
 
 
-def _note_process(place: Place) -> None:
-    # Importing some libraries, such as trio, has ctypes ask a program where a shared library is.
-    if not any(frame.f_globals.get("__name__") == "ctypes.util" for frame in _frames()):
-        place.case.run.result.unwatched.add(asking_line())
-
-
-def _address(event: str, args: tuple[Any, ...]) -> str | None:
+def address_in(event: str, args: tuple[Any, ...]) -> Connecting | None:
+    """Call it straight from an audit hook."""
     if event == "socket.getaddrinfo":
         # Offline, the look-up fails before any connection. Without a port, none is meant.
         host, port = args[:2]
@@ -100,7 +132,8 @@ def _address(event: str, args: tuple[Any, ...]) -> str | None:
         host, port = args[1][:2]
     else:
         return None
-    return f"{host.decode() if isinstance(host, bytes) else host}:{port}" if host and port else None
+    host = host.decode() if isinstance(host, bytes) else host
+    return Connecting(host, port, only_looks_up=event == "socket.getaddrinfo") if host and port else None
 
 
 def _frames() -> Iterator[FrameType]:

@@ -8,14 +8,13 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from harness.project import is_users_file
 from harness.services.service import Endpoint
 
 if TYPE_CHECKING:
     from harness.run.case import Case
-    from harness.run.run import Run
 
 _STARTED_AT = "_harness_started_at"
 
@@ -49,6 +48,9 @@ class Place(NamedTuple):
 
 current: contextvars.ContextVar[Place | None] = contextvars.ContextVar("place", default=None)
 
+IN_FRONT: list[Place] = []
+"""Where cases run one at a time, as tests do, the last of these takes whatever belongs to no open run."""
+
 
 @contextlib.contextmanager
 def standing_at(place: Place | None) -> Iterator[None]:
@@ -62,7 +64,13 @@ def standing_at(place: Place | None) -> Iterator[None]:
 def origin() -> Place | None:
     """Where the running code came from, if only by the start of its thread. None once that run is over."""
     place: Place | None = current.get() or getattr(threading.current_thread(), _STARTED_AT, None)
-    return None if place is None or place.case.run.is_over else place
+    if place is None or place.case.run.is_over:
+        return next(reversed(IN_FRONT), None)
+    return place
+
+
+def was_started_by_a_case() -> bool:
+    return hasattr(threading.current_thread(), _STARTED_AT)
 
 
 @contextlib.contextmanager
@@ -137,16 +145,23 @@ def _brings_its_context(function: object) -> bool:
     return isinstance(getattr(getattr(function, "func", None), "__self__", None), contextvars.Context)
 
 
+class Holder(Protocol):
+    """A run, or something that outlasts many."""
+
+    is_over: bool
+    resources: contextlib.ExitStack
+
+
 class Patches:
     """Changes to the whole process: made when a run first needs them, and undone when the last such run ends."""
 
     def __init__(self, apply: Callable[[contextlib.ExitStack], None]) -> None:
         self._apply = apply
         self._mutex = threading.Lock()
-        self._holders: set[Run] = set()
+        self._holders: set[Holder] = set()
         self._applied = contextlib.ExitStack()
 
-    def hold(self, run: "Run") -> None:
+    def hold(self, run: Holder) -> None:
         with self._mutex:
             if run in self._holders or run.is_over:
                 return
@@ -157,7 +172,7 @@ class Patches:
             self._holders.add(run)
             run.resources.callback(self._release, run)
 
-    def _release(self, run: "Run") -> None:
+    def _release(self, run: Holder) -> None:
         with self._mutex:
             self._holders.remove(run)
             if not self._holders:

@@ -1,11 +1,12 @@
-"""The pytest plugin: a suite becomes one test for each case, and any test can ask for `ctx`.
+"""The pytest plugin: a suite becomes one test for each case, and any test can ask for `ctx` or be captured.
 
 pytest loads this module for every project that has the package, so it imports the rest only when a test needs it.
 """
 
 import importlib
+import pickle
 import sys
-from collections.abc import Collection, Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,14 +14,16 @@ import pytest
 
 from harness.project import DEFAULT_STORE
 from harness.pytest_plugin import workers
+from harness.pytest_plugin.selection import UNRECORDED, captures, is_captured, is_case, unused_cassettes
 from harness.pytest_plugin.tally import tally_of
-from harness.pytest_plugin.unused import unused_cassettes
 
 if TYPE_CHECKING:
     from harness.context import Context
     from harness.suite import Suite
 
 __all__ = ["suite_tests"]
+
+_SESSION = f"{__name__}.session"
 
 
 class SuiteTests(NamedTuple):
@@ -47,24 +50,67 @@ def suite_tests(
 
 
 @pytest.fixture
-def ctx(request: pytest.FixtureRequest) -> Iterator["Context"]:
+def ctx(request: pytest.FixtureRequest) -> "Context":
     """A suite's `ctx`, with a cassette of this test's own. Its calls block in sync code, and are awaited in async."""
+    __tracebackhide__ = True
     _activate(request.config, "outcomes", "fixture")
-    from harness.pytest_plugin.fixture import case_of
+    from harness.pytest_plugin.fixture import context_of
 
-    with case_of(request.node) as context:
-        yield context
+    return context_of(request.node)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("harness", "recorded LLM tests (replay-harness)")
     group.addoption(
         "--harness",
-        choices=("replay", "reuse", "record"),
+        choices=("replay", "reuse", "record", "resume"),
         default="replay",
-        help="replay: from cassettes alone (the default). reuse: record what they lack. record: record afresh.",
+        help="replay: from cassettes alone (the default). reuse: record what they lack. record: record afresh. "
+        "resume: finish the latest session that recorded.",
     )
+    capture = "Record and replay the calls of every test, with its fixtures, threads and subprocesses."
+    group.addoption("--harness-capture", action="store_true", default=None, help=capture)
+    group.addoption(
+        "--no-harness-capture",
+        action="store_false",
+        default=None,
+        dest="harness_capture",
+        help="Overrule the ini file.",
+    )
+    group.addoption(
+        "--harness-baseline",
+        metavar="RUN",
+        help="Compare the session with this run or cassette. A test that failed there too does not fail the session.",
+    )
+    group.addoption("--harness-name", metavar="LABEL", help="The label of the session's run. By default, pytest.")
     group.addoption("--harness-store", metavar="FILE", help=f"The log. By default, the project's {DEFAULT_STORE}.")
+    parser.addini("harness_capture", capture, type="bool", default=False)
+    parser.addini("harness_unrecorded", "Hosts that captured tests reach for real: HOST or HOST:PORT.", type="args")
+    parser.addini("harness_volatile", "Patterns, one a line, for values that a replay may rename.", type="linelist")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", f"{UNRECORDED}: --harness-capture leaves this test alone, so its calls are real."
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    is_given = any(config.getoption(name) is not None for name in ("harness_baseline", "harness_name"))
+    needs_checking = is_given or config.getoption("harness") == "resume" or config.getini("harness_volatile")
+    if needs_checking and not workers.is_worker(config):
+        importlib.import_module(_SESSION).check_options(config)
+
+
+def pytest_collection(session: pytest.Session) -> None:
+    """Not on the controller of xdist, which answers this hook first."""
+    if captures(session.config):
+        from harness.pytest_plugin.capturing import Capturing
+
+        _activate(session.config, "fixture", "outcomes")
+        session.config.pluginmanager.register(Capturing(session.config))
 
 
 def pytest_pycollect_makeitem(
@@ -84,16 +130,34 @@ def pytest_pycollect_makeitem(
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> Generator[None, None, None]:
-    tally_of(session.config).unused.update(map(str, unused_cassettes(session, items)))
+    tally_of(session.config).unused.update(unused_cassettes(session, items))
     return (yield)
 
 
+def pytest_collection_finish(session: pytest.Session) -> None:
+    config = session.config
+    others = [item for item in session.items if not is_captured(item)]
+    if any(map(is_case, others)):
+        _activate(config, "outcomes", "fixture")
+    if not captures(config):
+        what = "fixtures, subprocesses and tests that do not use ctx. --harness-capture records those too."
+        if not all(hasattr(item, "harness_cassette") for item in others):
+            tally_of(config).unwatched.add(what)
+    elif any(item.get_closest_marker(UNRECORDED) for item in others):
+        tally_of(config).unwatched.add(f"the tests marked {UNRECORDED}")
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    tally = tally_of(session.config)
-    if hasattr(session.config, "workeroutput"):
-        session.config.workeroutput["harness"] = tally.as_plain()
-    else:
-        tally.fold()
+    """After pytest has torn down the last fixtures, and xdist has ended its workers."""
+    config = session.config
+    if config.pluginmanager.has_plugin(f"{__name__}.fixture"):
+        importlib.import_module(f"{__name__}.recording").abandon_all(config)
+        importlib.import_module(_SESSION).hand_in(config)
+    if workers.is_worker(config):
+        vars(config)["workeroutput"]["harness"] = pickle.dumps(tally_of(config))
+    elif tally_of(config).shares or config.getoption("harness_baseline") is not None:
+        importlib.import_module(_SESSION).end(session)
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -102,9 +166,14 @@ def pytest_configure_node(node: Any) -> None:
 
 
 @pytest.hookimpl(optionalhook=True)
-def pytest_testnodedown(node: Any) -> None:
-    if plain := getattr(node, "workeroutput", {}).pop("harness", None):
-        tally_of(node.config).add(plain)
+def pytest_testnodedown(node: Any, error: object) -> None:
+    tally = tally_of(node.config)
+    if handed_in := getattr(node, "workeroutput", {}).pop("harness", None):
+        tally.add(pickle.loads(handed_in))
+        if tally.shares:
+            importlib.import_module(_SESSION).take_over(node.config)
+    elif error:
+        tally.unwatched.add("a worker that crashed. The counts above leave its tests out, and the log holds them.")
 
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:

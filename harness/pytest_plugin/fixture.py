@@ -1,85 +1,78 @@
-"""A test that uses `ctx`: a run of one case, with a cassette of its own. It ends when the test function does."""
+"""A test as a case. It ends when the test function does, with the test's outcome as its verdict."""
 
 import asyncio
 import contextlib
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Generator, Iterator
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
 import pytest
 
 from harness.context import Context
-from harness.errors import HarnessError, LogError, Rejected
+from harness.errors import Rejected
+from harness.events import CallFinished
 from harness.integrations.loop import block_on, running_loop
 from harness.integrations.place import THREADS, naming_branches, standing_at
-from harness.project import relative
 from harness.pytest_plugin import outcomes
 from harness.pytest_plugin.blocking import TestContext
-from harness.pytest_plugin.layout import cassette_of, name_in_file, root_of, store_of
+from harness.pytest_plugin.layout import home_of, working_in
+from harness.pytest_plugin.recording import Recording
+from harness.pytest_plugin.selection import is_case
 from harness.pytest_plugin.tally import tally_of
-from harness.run.plan import Plan, plan_record, plan_replay
-from harness.run.result import CaseResult
-from harness.run.run import Run
-from harness.storage.log import Log
-from harness.suite import Suite
-
-SUITE = "pytest"
+from harness.services.settings import load_settings
+from harness.services.silence import is_silence
 
 _FAILURES = (AssertionError, pytest.fail.Exception, Rejected)
-_RUN = pytest.StashKey["TestRun"]()
+TEST = pytest.StashKey["TestRecording"]()
 
 
-@contextlib.contextmanager
-def case_of(item: pytest.Item) -> Iterator[Context]:
-    test = item.stash[_RUN] = TestRun(item)
-    try:
-        yield test.ctx
-    finally:
-        del item.stash[_RUN]
-        test.close()
+def context_of(item: pytest.Item) -> Context:
+    test = item.stash.get(TEST, None) or TestRecording(item)
+    test.read_settings_again()
+    test.uses_ctx = test.run.minds_awaits = True
+    test.check_can_begin()
+    return test.ctx
 
 
-class TestRun:
+class TestRecording(Recording):
     def __init__(self, item: pytest.Item) -> None:
-        self._item = item
-        self._name = name_in_file(item)
-        self._root = root_of(item.path.parent, item.config)
-        self._cassette = cassette_of(item)
-        self._mode = item.config.getoption("harness")
-        self._tally = tally_of(item.config)
-        self._tally.used.add(str(self._cassette))
-        self._tally.counts["tests"] += 1
-        self.is_running = False
-        self.raised_in_subtest: BaseException | None = None
-        if self._mode == "replay" and not self._cassette.exists():
-            self._tally.counts["error"] += 1
-            outcomes.stop("error", outcomes.missing(self._cassette, item, self._name))
-        try:
-            with contextlib.chdir(self._root), contextlib.ExitStack() as resources:
-                self._run = resources.enter_context(Run(resources.enter_context(self._plan()), 1))
-                self.case = self._run.open_case(self._name)
-                self._resources = resources.pop_all()
-        except HarnessError as error:
-            self._tally.counts["error"] += 1
-            outcomes.stop("error", str(error))
+        callspec = getattr(item, "callspec", None)
+        super().__init__(item, home_of(item), is_a_test=True, data=callspec and callspec.params)
+        item.stash[TEST] = self
         # A sync test's threads can call `ctx` directly, and must keep their step.
-        THREADS.hold(self._run)
+        THREADS.hold(self.run)
         self.case.has_clients = True
         self.ctx = TestContext(self.case)
-        self._is_open = True
+        self.uses_ctx = self.run.minds_awaits = False
+        self.is_running = False
+        self.has_ended = self.has_failed = False
+        self.failed_reports = 0
+        self.raised_in_subtests: list[BaseException] = []
+
+    def read_settings_again(self) -> None:
+        """A captured test begins before its fixtures, and one of those may have set the endpoint for `ctx`."""
+        plan = self.run.plan
+        if self.case.root.capturing and plan.mode != "replay":
+            with working_in(self.home.root):
+                plan.live = self.run.registry.settings = load_settings({})
+
+    def check_can_begin(self) -> None:
+        if self.trouble:
+            self.case.stops.append(self.trouble)
+            outcomes.stop("error", str(self.trouble))
 
     def around(self, test: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         @functools.wraps(test)
         async def in_case(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
             loop = running_loop()
             with standing_at(self.case.place()), naming_branches(loop) if loop else contextlib.nullcontext():
                 self.case.trunk.task = asyncio.current_task() if loop else None
                 try:
                     returned = await test(*args, **kwargs)
                 except BaseException:
-                    await self.case.settle(has_raised=True)
+                    await self.case.settle(has_raised=self.uses_ctx)
                     raise
                 self.case.check_returned(returned)
                 await self.case.settle()
@@ -87,109 +80,99 @@ class TestRun:
 
         return in_case
 
-    def end(self, raised: BaseException | None) -> None:
+    def judge(self, raised: BaseException | None, when: str) -> None:
         """Raises whatever the test's outcome should be instead of its own."""
-        try:
-            with contextlib.chdir(self._root):
-                case = self._finish(raised)
-        except HarnessError as error:
-            self._run.result.status = "error"
-            outcomes.stop("error", str(error))
-        finally:
-            self.close()
-        status = case.finished.status
-        if self.case.stops or status in ("blocked", "diverged"):
-            outcomes.stop(status, case.reason(), outcomes.advice(status, self._item, self._name))
-        if raised is None and status == "failed":
-            outcomes.fail(case.details())
-
-    def close(self) -> None:
-        """A run that was not ended is logged as interrupted, and leaves its cassette as it was."""
-        if self._is_open:
-            self._is_open = False
-            self._resources.close()
-            self._tally.count(self._run.result)
-
-    def _plan(self) -> Plan:
-        item, store = self._item, store_of(self._root, self._item.config)
-        self._tally.stores.add(str(store))
-        suite = Suite(SUITE, cases=())
-        suite.folder, suite.reference = item.path.parent, relative(item.path)
-        if self._mode == "replay":
-            plan = plan_replay(suite, cassette=self._cassette, store=store)
-        else:
-            plan = plan_record(suite, reuse=self._mode == "reuse", cassette=self._cassette, store=store)
-            plan.logged_runs = _logged_runs(store) if plan.cassette else None
-        plan.label, plan.fold = f"{suite.reference}::{self._name}", False
-        return plan
-
-    def _finish(self, raised: BaseException | None) -> CaseResult:
-        ctx, result = self.ctx, self._run.result
+        self.has_ended = True
         is_skipped = isinstance(raised, pytest.skip.Exception)
-        crash = None if is_skipped or isinstance(raised, _FAILURES) else raised
+        is_failure = isinstance(raised, _FAILURES)
+        crash = None if raised is None or is_skipped or self._is_a_verdict(raised, when) else raised
         block_on(self.case.settle())
-        if raised is not None and self.case.recorded:
-            # The calls that come after an exception went unasked because of it, and it is what the user must see.
-            self.case.recorded.unused.clear()
         with standing_at(self.case.root):
             if is_skipped:
-                ctx.not_applicable("test", message=str(raised))
+                self.ctx.not_applicable("test", message=str(raised))
             elif crash is None:
-                message = None if raised is None else str(raised)
-                ctx.verdict("test", expected="passed", actual="failed" if raised else "passed", message=message)
-        case = self._run.close_case(self.case, crash)
-        would_only_lose_calls = is_skipped or (raised is not None and not result.calls["live"])
-        if would_only_lose_calls and self._mode != "replay" and self._cassette.exists():
-            result.status = case.finished.status
-        else:
-            self._run.finish()
-        return case
+                message = None if raised is None else str(raised) if is_failure else repr(raised)
+                self.ctx.verdict("test", expected="passed", actual="failed" if raised else "passed", message=message)
+        is_worth_keeping = raised is None or (is_failure and self._has_called_live())
+        case = self.end(crash, is_cut_short=raised is not None, spares_cassette=not is_worth_keeping)
+        self.has_failed = case.finished.status == "failed"
+        self.raise_stop()
+        if raised is None and self.has_failed:
+            outcomes.fail(case.details())
 
+    def _is_a_verdict(self, raised: BaseException, when: str) -> bool:
+        """A test that knows nothing of the harness fails by any exception, as pytest has it."""
+        if isinstance(raised, pytest.xfail.Exception) or (when == "call" and isinstance(raised, _FAILURES)):
+            return True
+        if when != "call" or self.uses_ctx:
+            return False
+        return not is_silence(raised) or self.item.get_closest_marker("xfail") is not None
 
-@functools.cache
-def _logged_runs(store: Path) -> frozenset[str]:
-    """Read once, so that replacing a cassette need not ask the log whether it holds the old run."""
-    try:
-        with Log.open(store, patience=1) as log:
-            rows = log.select("SELECT data ->> '$.origin.run_id' FROM events WHERE seq = 0").rows
-    except LogError:
-        return frozenset()
-    return frozenset(run_id for (run_id,) in rows)
+    def _has_called_live(self) -> bool:
+        calls = (event for event in self.case.events if isinstance(event, CallFinished))
+        return bool(self.run.result.calls["live"]) or any(call.source == "live" for call in calls)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    if not ((test := item.stash.get(_RUN, None)) and isinstance(item, pytest.Function)):
+    if not (test := item.stash.get(TEST, None)):
         return (yield)
-    function = item.obj
-    is_async = inspect.iscoroutinefunction(function)
-    item.obj, test.is_running = test.around(function) if is_async else function, True
-    try:
-        with contextlib.nullcontext() if is_async else standing_at(test.case.place()):
-            return (yield)
-    finally:
-        item.obj, test.is_running = function, False
+    test.check_can_begin()
+    with contextlib.ExitStack() as during:
+        if isinstance(item, pytest.Function) and inspect.iscoroutinefunction(item.obj):
+            during.callback(setattr, item, "obj", item.obj)
+            item.obj = test.around(item.obj)
+        else:
+            during.enter_context(standing_at(test.case.place()))
+        test.is_running = True
+        during.callback(setattr, test, "is_running", False)
+        return (yield)
 
 
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
-    """The run ends here, since only here is the outcome of a unittest method or a subtest known."""
-    if not (test := item.stash.get(_RUN, None)):
-        return
+    """The case ends here, since only here is the outcome of a unittest method or a subtest known."""
     raised = call.excinfo.value if call.excinfo else None
-    is_skipped = isinstance(raised, pytest.skip.Exception)
-    if test.is_running:
-        test.raised_in_subtest = test.raised_in_subtest or (None if is_skipped else raised)
-    elif call.when == "call" or (call.when == "setup" and raised and (is_skipped or test.case.stops)):
-        try:
-            test.end(raised or test.raised_in_subtest)
-        except pytest.fail.Exception:
-            call.excinfo = pytest.ExceptionInfo.from_current()
+    test = item.stash.get(TEST, None)
+    if test and test.is_running:
+        test.raised_in_subtests += [raised] if raised and not isinstance(raised, pytest.skip.Exception) else []
+        return
+    is_over = call.when == "call" or (call.when == "setup" and raised)
+    if not (is_over and (test or is_case(item))) or (test and test.has_ended):
+        return
+    try:
+        # It has none yet if it was skipped, or an earlier fixture failed.
+        test = test or TestRecording(item)
+        test.judge(raised or next(iter(test.raised_in_subtests), None), call.when)
+    except pytest.fail.Exception:
+        call.excinfo = pytest.ExceptionInfo.from_current()
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_makereport")
+def pytest_runtest_count_failures(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if (test := item.stash.get(TEST, None)) and report.when == "call":
+        test.failed_reports += report.failed
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
+    if test := item.stash.get(TEST, None):
+        # One that has not ended leaves its cassette as it was.
+        test.resources.close()
+        tally_of(item.config).failed_verdicts += test.failed_reports if test.has_failed else 0
+    try:
+        return (yield)
+    finally:
+        if test:
+            del item.stash[TEST]
 
 
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
-    """Runs an async test that no other plugin has taken."""
+    """Runs an async test that uses `ctx`, and that no other plugin has taken."""
     __tracebackhide__ = True
-    if not (_RUN in pyfuncitem.stash and inspect.iscoroutinefunction(pyfuncitem.obj)):
+    test = pyfuncitem.stash.get(TEST, None)
+    if not (test and test.uses_ctx and inspect.iscoroutinefunction(pyfuncitem.obj)):
         return None
     asyncio.run(pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}))
     return True

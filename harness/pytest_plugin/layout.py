@@ -1,7 +1,11 @@
 """Where a test's project begins, and where its cassette lies. Neither depends on the folder that pytest starts in."""
 
+import contextlib
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -9,9 +13,34 @@ from harness.project import DEFAULT_STORE
 
 _PROJECT_FILES = ("pyproject.toml", "pytest.ini", "setup.py", ".git")
 _ROOTS = pytest.StashKey[dict[Path, Path]]()
+_FILES = pytest.StashKey[dict[Path, tuple[Path, str, Path]]]()
+_HOME = pytest.StashKey["Home"]()
 _LONGEST_NAME = 80
 
 TEST_CASSETTES = Path("cassettes", "pytest")
+FIXTURE = "fixture"
+"""Begins the name of a recording that belongs to a fixture."""
+TEARDOWN = "teardown"
+
+
+class Home(NamedTuple):
+    """Where a recording belongs."""
+
+    root: Path
+    file: str
+    """The test file, from the root."""
+    name: str
+    """Within the file. It is the id of the case in the cassette."""
+    cassette: Path
+
+    @property
+    def id(self) -> str:
+        """A test's node id, as pytest gives it when the project's root is its rootdir."""
+        return f"{self.file}::{self.name}"
+
+    def of_teardown(self) -> "Home":
+        cassette = self.cassette.with_suffix(f".{TEARDOWN}.json")
+        return self._replace(name=f"{self.name}::{TEARDOWN}", cassette=cassette)
 
 
 def root_of(folder: Path, config: pytest.Config) -> Path:
@@ -28,24 +57,50 @@ def root_of(folder: Path, config: pytest.Config) -> Path:
     return known[folder]
 
 
+@contextlib.contextmanager
+def working_in(root: Path) -> Iterator[None]:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        # A test has deleted the folder that it went to.
+        os.chdir(root)
+    with contextlib.chdir(root):
+        yield
+
+
 def store_of(root: Path, config: pytest.Config) -> Path:
     given: str | None = config.getoption("harness_store")
     return config.invocation_params.dir / given if given else root / DEFAULT_STORE
 
 
-def name_in_file(item: pytest.Item) -> str:
+def name_in_file(node: pytest.Item | pytest.Collector) -> str:
     """Such as `TestQuotes::test_total[eur]`. A node id moves with the rootdir, and xdist adds to it."""
-    chain = item.listchain()
-    file = max(place for place, node in enumerate(chain) if isinstance(node, pytest.File))
-    return "::".join(node.name for node in chain[file + 1 :])
+    chain = node.listchain()
+    file = max(place for place, link in enumerate(chain) if isinstance(link, pytest.File))
+    return "::".join(link.name for link in chain[file + 1 :])
 
 
-def cassette_of(item: pytest.Item) -> Path:
-    root, name = root_of(item.path.parent, item.config), name_in_file(item).replace("::", ".")
-    if not re.fullmatch(rf"[\w.]{{1,{_LONGEST_NAME}}}", name):
-        from harness.encoding import text_hash
+def home_of(item: pytest.Item) -> Home:
+    if _HOME not in item.stash:
+        item.stash[_HOME] = home_in(item.path, name_in_file(item), item.config)
+    return item.stash[_HOME]
 
-        # The hash keeps apart parameters that differ only in letter case or punctuation.
-        readable = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:_LONGEST_NAME].strip("-")
-        name = f"{readable}-{text_hash(name)[:8]}"
-    return root / TEST_CASSETTES / item.path.relative_to(root).with_suffix("") / f"{name}.json"
+
+def home_in(file: Path, name: str, config: pytest.Config) -> Home:
+    known = config.stash.setdefault(_FILES, {})
+    if file not in known:
+        root = root_of(file.parent, config)
+        inside = file.relative_to(root)
+        known[file] = root, inside.as_posix(), root / TEST_CASSETTES / inside.with_suffix("")
+    root, reference, folder = known[file]
+    return Home(root, reference, name, folder / f"{_file_name(name.replace('::', '.'))}.json")
+
+
+def _file_name(name: str) -> str:
+    if re.fullmatch(rf"[\w.]{{1,{_LONGEST_NAME}}}", name):
+        return name
+    from harness.encoding import text_hash
+
+    # The hash keeps apart parameters that differ only in letter case or punctuation.
+    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:_LONGEST_NAME].strip("-")
+    return f"{readable}-{text_hash(name)[:8]}"

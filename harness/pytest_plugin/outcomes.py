@@ -9,6 +9,7 @@ from typing import NoReturn
 import pytest
 
 from harness.encoding import for_terminal
+from harness.pytest_plugin.layout import name_in_file
 from harness.services.secrets import Secrets
 
 Node = pytest.Item | pytest.Collector
@@ -27,18 +28,20 @@ def fail(reason: str) -> NoReturn:
     pytest.fail(for_terminal(reason), pytrace=False)
 
 
-def advice(status: str, node: Node, name: str) -> str:
-    """What to do about a replay of `name`, in the node's file, that ended so."""
+def advice(status: str, node: Node) -> str:
+    """What to do about a replay that ended so."""
     is_cured_by_recording = status in ("diverged", "blocked") and node.config.getoption("harness") == "replay"
-    return _how_to_record(node, name) if is_cured_by_recording else ""
+    return how_to_record(node) if is_cured_by_recording else ""
 
 
-def missing(cassette: Path, node: Node, name: str) -> str:
-    return f"There is no cassette at {_from_start(cassette, node)}.\n{_how_to_record(node, name)}"
+def missing(cassette: Path, node: Node) -> str:
+    return f"There is no cassette at {_from_start(cassette, node)}."
 
 
-def _how_to_record(node: Node, name: str) -> str:
-    return "To record it:  " + shlex.join(["pytest", "--harness=reuse", f"{_from_start(node.path, node)}::{name}"])
+def how_to_record(node: Node) -> str:
+    capture = ["--harness-capture"] if node.config.getoption("harness_capture") else []
+    test = f"{_from_start(node.path, node)}::{name_in_file(node)}"
+    return "To record it:  " + shlex.join(["pytest", "--harness=reuse", *capture, test])
 
 
 def _from_start(path: Path, node: Node) -> str:

@@ -83,7 +83,7 @@ class SuiteCollector(pytest.Collector):
         if status == "failed":
             outcomes.fail(reason)
         if status != "passed":
-            outcomes.stop(status, reason, outcomes.advice(status, self, self.name))
+            outcomes.stop(status, reason, outcomes.advice(status, self))
 
     @functools.cached_property
     def _outcomes(self) -> dict[str, Outcome]:
@@ -94,7 +94,8 @@ class SuiteCollector(pytest.Collector):
         chosen = {test.case_id for test in tests if not test.get_closest_marker("skip")}
         only = [] if len(chosen) == len(self._ids) + len(self._stale) else sorted(chosen & self._ids.keys())
         if self._mode == "replay" and not self._cassette.exists():
-            return dict.fromkeys(chosen, ("error", outcomes.missing(self._cassette, self, self.name)))
+            missing = f"{outcomes.missing(self._cassette, self)}\n{outcomes.how_to_record(self)}"
+            return dict.fromkeys(chosen, ("error", missing))
         found = _Outcomes()
         with contextlib.chdir(self._root):
             try:
@@ -122,7 +123,9 @@ class SuiteCollector(pytest.Collector):
         options = RunOptions(cassette=relative(self._cassette), store=store, settings=self._settings)
         if self._mode != "replay":
             seed, repeat = self._recorded.seed, self._recorded.repeat
-            return plan_record(self._suite, reuse=self._mode == "reuse", only=only, seed=seed, repeat=repeat, **options)
+            return plan_record(
+                self._suite, reuse=self._mode != "record", only=only, seed=seed, repeat=repeat, **options
+            )
         plan = plan_replay(self._suite, **options)
         # A cassette of part of the suite must not excuse the other cases.
         plan.recipe = plan.recipe.model_copy(update={"only": only, "shard": None})

@@ -1,21 +1,25 @@
 """Decides whether a recording replaces its cassette, and sees that nothing is lost if it does."""
 
-from collections.abc import Container
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 
-from harness.errors import HarnessError, LogError
+from harness.errors import CassetteError, HarnessError, LogError
 from harness.events import COMPLETE
 from harness.run.plan import Plan
 from harness.run.result import RunResult
 from harness.run.selection import shard_of
+from harness.services.secrets import Secrets
 from harness.storage.cassette import Cassette
-from harness.storage.format import Header
+from harness.storage.format import Header, parts_folder
 from harness.storage.importing import import_cassette
-from harness.storage.journal import has_journal
+from harness.storage.scrubbing import scrubbed
 from harness.storage.writer import CassetteWriter
 
 
-def keep_recording(plan: Plan, writer: CassetteWriter, header: Header, result: RunResult) -> None:
+def keep_recording(
+    plan: Plan, writer: CassetteWriter, header: Header, result: RunResult, before_replacing: Callable[[Cassette], None]
+) -> None:
     path = plan.cassette_path
     if result.mode == "fallback" or (result.status == "error" and not result.calls):
         return
@@ -32,7 +36,7 @@ def keep_recording(plan: Plan, writer: CassetteWriter, header: Header, result: R
                 if is_all_reused and _says_the_same(old.header, writer.completed(header)):
                     return
                 try:
-                    set_aside(old, plan.store, plan.logged_runs)
+                    before_replacing(old)
                 except LogError as error:
                     raise LogError(
                         f"{path} is unchanged, since the run that it holds could not be put in the log: "
@@ -44,12 +48,37 @@ def keep_recording(plan: Plan, writer: CassetteWriter, header: Header, result: R
     result.cassette_written = True
 
 
-def set_aside(old: Cassette, store: Path, logged_runs: Container[str] | None = None) -> None:
+def set_aside(old: Cassette, store: Path) -> None:
     """A run that is replaced stays in the log, even if it was recorded on another machine."""
-    run_id = old.header.origin.run_id
-    # `logged_runs` does not know what other processes have recorded since it was read.
-    if old.calls and (logged_runs is None or not (run_id in logged_runs or has_journal(store, run_id))):
-        import_cassette(old, store, backdate=True, ask_the_log=logged_runs is None)
+    if old.calls:
+        import_cassette(old, store, backdate=True)
+
+
+def remove_cassette(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise CassetteError(f"Cannot delete the cassette {path}, which is out of date: {error.strerror}.") from error
+    shutil.rmtree(parts_folder(path), ignore_errors=True)
+
+
+def scrub_answers(path: Path, secrets: Secrets) -> None:
+    """Masks what a written cassette was issued. What its code said first stays, since a replay will say it again."""
+    with Cassette(path) as cassette:
+        cases = list(map(cassette.lines, cassette))
+        if not any(secrets.appear_in(case.interactions) for case in cases):
+            return
+        calls = [call for key in cassette for call in (cassette.case(key) or ({}, []))[1]]
+    issued = Secrets()
+    for secret in secrets:
+        first = next((call for call in calls if secret in f"{call.request.identity()} {call.response}"), None)
+        if first and secret not in str(first.request.identity()):
+            issued.add(secret)
+    if (clean := [scrubbed(case, issued) for case in cases]) != cases:
+        with CassetteWriter(path) as writer:
+            for case in clean:
+                writer.add(case)
+            writer.save(cassette.header)
 
 
 def _with_what_stays(old: Cassette, plan: Plan, writer: CassetteWriter, header: Header) -> Header:
@@ -83,8 +112,9 @@ def _difference(theirs: Header, ours: Header) -> str | None:
 
 
 def _says_the_same(old: Header, new: Header) -> bool:
-    """Then the file is left alone, and git shows no change."""
-    return (old.digest, old.recipe, old.services) == (new.digest, new.recipe, new.services)
+    """Then the file is left alone, and git shows no change. A fact that only a later release notes is no news."""
+    is_same_run = (old.digest, old.recipe, old.services.keys()) == (new.digest, new.recipe, new.services.keys())
+    return is_same_run and all(facts.items() <= new.services[name].items() for name, facts in old.services.items())
 
 
 def _is_superseded(old: Cassette, plan: Plan) -> bool:

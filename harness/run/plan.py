@@ -3,7 +3,7 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
@@ -17,7 +17,7 @@ from harness.run.trace import open_for_replay
 from harness.services.secrets import MASK
 from harness.services.settings import LiveSettings, load_settings
 from harness.storage.cassette import Cassette
-from harness.storage.exporting import export_paid_calls
+from harness.storage.exporting import SESSION, export_paid_calls, way_to_finish
 from harness.storage.log import Log
 from harness.suite import Suite, compiled_patterns, is_a_program
 
@@ -72,8 +72,6 @@ class Plan:
     """The run takes some of the cassette's cases, and leaves the rest as they are."""
     fold: bool = True
     """Off where many runs follow each other, and one fold at the end serves them all."""
-    logged_runs: Container[str] | None = None
-    """The ids in the log, if known already, which spares each of many runs from asking it."""
     folders: list[Path] = field(default_factory=list)
     """Where prompts/ and schemas/ are looked for."""
     fork: Fork | None = None
@@ -152,6 +150,8 @@ def plan_resume(run: str | None, load: Callable[[str], Suite], **options: Unpack
         with Log.open(store) as log:
             chain = _chain_to_resume(log, run)
             info = log.info(chain[-1])
+            if info.recipe.suite_path == SESSION:
+                raise HarnessError(f"Run {chain[-1]} cannot be resumed from here. {way_to_finish(chain[-1], info)}")
             paid = Path(on_error.enter_context(tempfile.TemporaryDirectory()), "paid.json")
             export_paid_calls(log, chain, paid)
         suite = load(info.recipe.suite_path)

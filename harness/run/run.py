@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import os
 import re
 import subprocess
 from collections.abc import Awaitable, Callable, Iterable
@@ -30,7 +31,7 @@ from harness.integrations.loop import block_on, hand_over
 from harness.integrations.place import THREADS, current, standing_at
 from harness.project import explained, relative
 from harness.run.case import Case
-from harness.run.keeping import keep_recording
+from harness.run.keeping import keep_recording, set_aside
 from harness.run.plan import Plan
 from harness.run.prompts import Library
 from harness.run.result import CaseResult, RunResult, who_answered
@@ -42,13 +43,14 @@ from harness.services.secrets import Secrets
 from harness.services.service import Registry
 from harness.services.settings import DEFAULT
 from harness.services.tool import ToolService
+from harness.storage.cassette import Cassette
 from harness.storage.fold import fold
 from harness.storage.format import CaseKey, Header, case_lines
 from harness.storage.journal import Journal, new_run_id, now
 from harness.storage.scrubbing import scrub_run, scrubbed
 from harness.storage.writer import CassetteWriter
 
-_SYNC_SECONDS = 0.5
+SYNC_SECONDS = 0.5
 _FOLD_PATIENCE = 1.0
 
 
@@ -57,6 +59,7 @@ class Run:
 
     def __init__(self, plan: Plan, total: int, on_case: Callable[[CaseResult], None] | None = None) -> None:
         self.plan = plan
+        self.process = os.getpid()
         self.settings = plan.suite.settings_from(plan.recipe.settings)
         self.result = RunResult(new_run_id(), plan.mode, plan.recipe, plan.store, plan.cassette_path, total)
         self.library = Library(plan.folders)
@@ -73,6 +76,10 @@ class Run:
         self.stopping = False
         """Set before cancelling the tasks that run cases, so that those cases stay unfinished."""
         self.is_over = False
+        self.lets_through: Callable[[guard.Connecting], bool] = lambda _: False
+        """Whether a connection is neither captured nor kept from a replay."""
+        self.minds_awaits = True
+        """Whether a coroutine that is never awaited is an error of its case."""
         self.failure: HarnessError | None = None
         self.on_failure: Callable[[], object] = lambda: None
         self._on_case = on_case
@@ -185,14 +192,12 @@ class Run:
         if self._writer:
             services = dict(sorted(self.routes.facts.items()))
             header = Header(recipe=self._info.recipe, origin=self._info.origin, services=services)
-            keep_recording(self.plan, self._writer, header, result)
+            keep_recording(self.plan, self._writer, header, result, self._set_aside)
         return result
 
     def _start(self) -> None:
         plan, resources = self.plan, self.resources
-        if not (plan.policy.replay or plan.fork):
-            self._writer = resources.enter_context(CassetteWriter(plan.cassette_path))
-        self.journal = Journal(plan.store, self.result.run_id, secrets=self.secrets)
+        self._open_files()
         self.routes = Routes(plan, self.journal)
         try:
             self._declare_endpoints()
@@ -212,8 +217,20 @@ class Run:
             guard.install()
             THREADS.hold(self)
         if plan.mode != "replay":
-            resources.callback(lambda: block_on(hand_over(self.registry.close)))
-            block_on(hand_over(self._start_syncing))
+            self._prepare_for_live_calls()
+
+    def _prepare_for_live_calls(self) -> None:
+        self.resources.callback(lambda: block_on(hand_over(self.registry.close)))
+        block_on(hand_over(self._start_syncing))
+
+    def _open_files(self) -> None:
+        plan = self.plan
+        if not (plan.policy.replay or plan.fork):
+            self._writer = self.resources.enter_context(CassetteWriter(plan.cassette_path))
+        self.journal = Journal(plan.store, self.result.run_id, secrets=self.secrets)
+
+    def _set_aside(self, old: Cassette) -> None:
+        set_aside(old, self.plan.store)
 
     def _declare_endpoints(self) -> None:
         try:
@@ -230,7 +247,7 @@ class Run:
     async def _start_syncing(self) -> None:
         async def keep_synced() -> None:
             while True:
-                await asyncio.sleep(_SYNC_SECONDS)
+                await asyncio.sleep(SYNC_SECONDS)
                 self.journal.flush()
                 await asyncio.to_thread(self.journal.sync)
 
@@ -276,7 +293,7 @@ class Run:
             run_id=self.result.run_id,
             mode=plan.mode,
             started_at=now(),
-            git_commit=(_git_commit if plan.fold else _git_commit_once)(Path.cwd()),
+            git_commit=(_git_commit if plan.fold else git_commit_once)(Path.cwd()),
             label=plan.label,
             resumes=plan.resumes,
         )
@@ -314,13 +331,20 @@ class Run:
             result.notes.append(f"This run waits in the journal, and the next command will log it. {error}")
 
     def _scrub_log(self) -> None:
-        plan = self.plan
-        if plan.mode == "replay" or len(self.secrets) == self._known_at_start:
-            return
-        try:
-            scrub_run(plan.store, self.result.run_id, self.secrets, self._scrubbed, [*filter(None, [plan.resumes])])
-        except (LogError, OSError) as error:
-            self.result.notes.append(f"The log may hold a credential that this run was issued. Delete it. {error}")
+        if self.plan.mode != "replay" and len(self.secrets) > self._known_at_start:
+            self._scrub()
+
+    def _scrub(self) -> None:
+        scrub_or_note(self.result, self.journal.segments, self.secrets, self._scrubbed, self.plan.resumes)
+
+
+def scrub_or_note(
+    result: RunResult, segments: list[Path], secrets: Secrets, digests: dict[str, str], resumes: str | None
+) -> None:
+    try:
+        scrub_run(result.store, result.run_id, segments, secrets, digests, [resumes] if resumes else [])
+    except (LogError, OSError) as error:
+        result.notes.append(f"The log may hold a credential that this run was issued. Delete it. {error}")
 
 
 def _secrets(plan: Plan) -> Secrets:
@@ -344,4 +368,4 @@ def _git_commit(folder: Path) -> str | None:
     return answer.stdout.strip() if answer.returncode == 0 else None
 
 
-_git_commit_once = functools.cache(_git_commit)
+git_commit_once = functools.cache(_git_commit)

@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter
 
 from harness.encoding import text_hash
 from harness.errors import HarnessError
-from harness.events import CaseEvent, CaseFinished, Facts
+from harness.events import CaseEvent, CaseFinished, Facts, Recipe, RunInfo
 from harness.storage.database import Connection, frugally, sql_file
 from harness.storage.format import CaseKey, CaseLines, Header, case_lines
 from harness.storage.log import Log
@@ -27,13 +27,27 @@ _SLICES = """
 """
 
 
+SESSION = "pytest"
+"""The suite of a pytest session's run, and of its tests' cassettes."""
+
+
+def way_to_finish(run_id: str, info: RunInfo) -> str:
+    if info.recipe.suite_path != SESSION:
+        return f"`harness resume {run_id}` finishes it."
+    if info.mode == "replay":
+        return "It is a pytest session, so run its tests again."
+    return f"It is a pytest session: `{resume_tests(info.recipe)}` finishes the latest, without paying twice."
+
+
+def resume_tests(recipe: Recipe) -> str:
+    return "pytest --harness=resume --harness-capture" if recipe.settings.get("capture") else "pytest --harness=resume"
+
+
 def export_run(log: Log, run_id: str, path: Path) -> Header:
     [(status, mode)] = log.select("SELECT status, mode FROM runs WHERE run_id = ?", [run_id]).rows
-    if status in ("running", "interrupted"):
-        raise HarnessError(
-            f"Run {run_id} is {status}, so it has no cassette yet. `harness resume {run_id}` finishes it."
-        )
     info = log.info(run_id)
+    if status in ("running", "interrupted"):
+        raise HarnessError(f"Run {run_id} is {status}, so it has no cassette yet. {way_to_finish(run_id, info)}")
     origin = info.origin if mode == "import" else info.origin.model_copy(update={"mode": mode})
     header = Header(recipe=info.recipe, origin=origin, services=services_of(log, [run_id]))
 

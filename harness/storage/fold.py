@@ -53,45 +53,54 @@ def fold(store: Path, *, patience: float) -> None:
 
 def fold_into(connection: Connection, store: Path) -> None:
     folder = journal_folder(store)
-    running = {run_id: _is_running(folder, run_id) for run_id in dict.fromkeys(map(_run_of, segments(store)))}
-    # Listed again after the locks are tried: until then a run could still add a segment.
-    files = [file for file in segments(store) if _run_of(file) in running]
-    last = {_run_of(file): file for file in files}
+    is_open = {journal: _is_open(folder, journal) for journal in dict.fromkeys(map(_journal_of, segments(store)))}
+    # Listed again after the locks are tried: until then a run could still add a segment, or a writer.
+    listed = segments(store)
+    running = {_run_of(file) for file in listed if is_open.get(_journal_of(file), True)}
+    files = [file for file in listed if _journal_of(file) in is_open]
+    last_of_run = {_run_of(file): file for file in files}
+    last_of_journal = {_journal_of(file): file for file in files}
     for batch in _batches(files):
         _insert_sound_lines(connection, batch)
         if any(_format_of(content) == 1 for content in batch.values()):
             database.add_missing_answers(connection)
-        if ended := [run_id for file in batch if file == last[run_id := _run_of(file)] and not running[run_id]]:
+        if ended := {_run_of(file) for file in batch if file == last_of_run[_run_of(file)]} - running:
             parameters = {"runs": ",".join(ended), "now": now_us()}
             connection.execute(database.sql_file("abandon.sql"), parameters)
         for file, content in batch.items():
-            run_id = _run_of(file)
-            if running[run_id] and file == last[run_id]:
+            run_id, journal = _run_of(file), _journal_of(file)
+            is_last = file == last_of_journal[journal]
+            if is_last and run_id in running:
                 continue
             if content and not content.endswith(b"\n"):
                 logger.warning(
                     "%s ends in half an event, which was dropped. `harness resume %s` finishes the run.", file, run_id
                 )
             file.unlink()
-        for run_id in ended:
-            with contextlib.suppress(OSError):
-                (folder / f"{run_id}.lock").unlink()
+            if is_last:
+                with contextlib.suppress(OSError):
+                    (folder / f"{journal}.lock").unlink()
 
 
 def _run_of(segment: Path) -> str:
     return segment.name.partition(".")[0]
 
 
-def _is_running(folder: Path, run_id: str) -> bool:
+def _journal_of(segment: Path) -> str:
+    """A run has a journal for each process that writes it."""
+    return segment.stem.rpartition(".")[0]
+
+
+def _is_open(folder: Path, journal: str) -> bool:
     try:
-        with run_lock(folder, run_id).acquire(blocking=False):
+        with run_lock(folder, journal).acquire(blocking=False):
             return False
     except Timeout:
         return True
 
 
 def _batches(files: list[Path]) -> Iterator[dict[Path, bytes]]:
-    """A test session leaves thousands of tiny journals, and a statement for each would scan the log as often."""
+    """An import can leave thousands of tiny journals, and a statement for each would scan the log as often."""
     batch: dict[Path, bytes] = {}
     size = 0
     # Small steps keep an ordinary run's memory low; large ones keep a huge run from scanning the log too often.

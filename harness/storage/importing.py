@@ -48,9 +48,9 @@ def import_cassette(
     # A log that is held cannot be asked, and a second copy does no harm.
     with contextlib.suppress(LogError):
         copies = _copies(store, origin.run_id) if ask_the_log else {}
-        if origin.run_id not in copies:
+        if ask_the_log and origin.run_id not in copies:
             run_id = origin.run_id
-        elif label is None:
+        elif copies and label is None:
             digest = next(event.outcome_hash for event in cassette_events(cassette) if isinstance(event, RunFinished))
             if same := next((copy for copy in copies if copies[copy] == digest), None):
                 return same, False

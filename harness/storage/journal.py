@@ -19,6 +19,8 @@ from harness.services.secrets import Secrets
 SEGMENT_BYTES = 2 * MEGABYTE
 """Bounds the smallest step of a fold, and what a query during a run reads again."""
 _BUFFERED_EVENTS = 512
+_WRITER_BITS = 32
+"""Each writer of a run numbers its events from `writer << 32`. read_journal.sql relies on it."""
 _FREE_TEXT = ("expected", "actual", "message")
 READ_BY_A_REPLAY = {"target", "request", "headers", "response"}
 """A call's stored copy comes masked, with the names that a replay restores its secrets by."""
@@ -44,44 +46,51 @@ def journal_folder(store: Path) -> Path:
     return store.with_name(store.name + ".journal")
 
 
-def has_journal(store: Path, run_id: str) -> bool:
-    """Whether the run waits to be folded."""
-    return _segment(journal_folder(store), run_id, 1).exists()
-
-
-def _segment(folder: Path, run_id: str, number: int) -> Path:
-    return folder / f"{run_id}.{number:06}.jsonl"
-
-
 def new_run_id() -> str:
     return os.urandom(6).hex()
 
 
-def run_lock(folder: Path, run_id: str) -> FileLock:
-    """Held while a run writes. The system releases it when the process dies, however it dies."""
-    return FileLock(folder / f"{run_id}.lock", thread_local=False)
+def run_lock(folder: Path, journal: str) -> FileLock:
+    """Held while a journal is written. The system releases it when the process dies, however it dies."""
+    return FileLock(folder / f"{journal}.lock", thread_local=False)
+
+
+def without_secrets(event: E, secrets: Secrets | None) -> tuple[E, bytes]:
+    """The event as it is logged, and its JSON."""
+    line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
+    if secrets is not None and (said := [text for text in map(vars(event).get, _FREE_TEXT) if text]):
+        secrets.add_shapes(" ".join(set(said)))
+    if secrets is not None and secrets.appear_in(line, or_masks=type(event) is not CallFinished):
+        cleaned = secrets.remove_within(event.model_dump(exclude=READ_BY_A_REPLAY))
+        event = cast(E, event.model_validate(event.model_dump(include=READ_BY_A_REPLAY) | cleaned))
+        line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
+    return event, line
 
 
 class Journal:
     """`append` never raises, so no case can swallow a full disk: `check` does."""
 
     def __init__(
-        self, store: Path, run_id: str, *, secrets: Secrets | None = None, clock_us: int | None = None
+        self, store: Path, run_id: str, *, secrets: Secrets | None = None, clock_us: int | None = None, writer: int = 0
     ) -> None:
+        """writer: tells apart the processes that write one run. Writer 0 logs its start."""
         self._secrets = secrets
         self._folder = journal_folder(store)
-        self._run_id = run_id
+        self._name = f"{run_id}.w{writer}" if writer else run_id
         self._clock_us = clock_us
         self._head = f'{{"run_id":"{run_id}","format":{LOG_FORMAT},"seq":%d,"logged_at":%d,'.encode()
         self._mutex = threading.Lock()
         self._lines: list[bytes] = []
-        self._seq = self._segments = self._size = 0
+        self._seq = writer << _WRITER_BITS
+        self._size = 0
+        self.segments: list[Path] = []
+        """The last is being written. A fold may have taken the others."""
         self._failure: OSError | None = None
         self.way_out = "run the command again"
         """What to do about a full disk, once there is space."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._lock = run_lock(self._folder, run_id)
+            self._lock = run_lock(self._folder, self._name)
             self._lock.acquire()
             self._file = self._next_segment()
         except OSError as error:
@@ -93,21 +102,19 @@ class Journal:
 
     def append(self, event: E) -> E:
         """Every event passes here, and is returned as it was logged: without secrets."""
-        line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
-        if self._secrets is not None and (said := [text for text in map(vars(event).get, _FREE_TEXT) if text]):
-            self._secrets.add_shapes(" ".join(set(said)))
-        if self._secrets is not None and self._secrets.appear_in(line, or_masks=type(event) is not CallFinished):
-            cleaned = self._secrets.remove_within(event.model_dump(exclude=READ_BY_A_REPLAY))
-            event = cast(E, event.model_validate(event.model_dump(include=READ_BY_A_REPLAY) | cleaned))
-            line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
+        event, line = without_secrets(event, self._secrets)
+        self.write(line)
+        return event
+
+    def write(self, line: bytes) -> None:
+        """Takes an event that `append` has made ready."""
         with self._mutex:
             self._lines += (self._head % (self._seq, self._clock_us or now_us()), line[1:], b"\n")
             self._seq += 1
         if self._seq % _BUFFERED_EVENTS == 0:
             self.flush()
-        return event
 
-    def flush(self) -> None:
+    def flush(self, *, ends_segment: bool = False) -> None:
         """After this, `kill -9` loses nothing that was appended."""
         with self._mutex:
             pending = memoryview(b"".join(self._lines))
@@ -117,7 +124,7 @@ class Journal:
                     written = self._file.write(pending)
                     self._size += written
                     pending = pending[written:]
-                if self._size > SEGMENT_BYTES and self._failure is None:
+                if (ends_segment or self._size > SEGMENT_BYTES) and self._failure is None:
                     self.sync()
                     self._file.close()
                     self._file = self._next_segment()
@@ -144,11 +151,11 @@ class Journal:
 
     def discard(self) -> None:
         self._file.close()
-        for segment in self._folder.glob(f"{self._run_id}.*.jsonl"):
-            segment.unlink()
+        for segment in self.segments:
+            segment.unlink(missing_ok=True)
         self._lock.release()
 
     def _next_segment(self) -> BinaryIO:
-        self._segments += 1
         self._size = 0
-        return _segment(self._folder, self._run_id, self._segments).open("wb", buffering=0)
+        self.segments.append(self._folder / f"{self._name}.{len(self.segments) + 1:06}.jsonl")
+        return self.segments[-1].open("wb", buffering=0)

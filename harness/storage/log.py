@@ -130,11 +130,14 @@ class Log:
             self.connection.rollback()
 
     def resolve(self, run: str) -> str:
-        """The id that `run` names: `latest`, `latest~N`, a label (its newest run), or an id or its prefix."""
+        """The id that `run` names: `latest` or a label (its newest run), either with `~N`, or an id or its prefix."""
+        labelled = "(data ->> 'label') = ?"
         if back := re.fullmatch(r"latest(?:~(\d{1,9}))?", run):
             found = self._newest("true", [], limit=1, offset=int(back[1] or 0))
         else:
-            found = self._newest("(data ->> 'label') = ?", [run], limit=1)
+            found = self._newest(labelled, [run], limit=1)
+            if not found and (back := re.fullmatch(r"(.+)~(\d{1,9})", run)):
+                found = self._newest(labelled, [back[1]], limit=1, offset=int(back[2]))
             found = found or (self._newest("starts_with(run_id, ?)", [run], limit=5) if run else [])
         if len(found) > 1:
             raise HarnessError(f"{run!r} begins several run ids: {', '.join(found)}. Give more of it.")

@@ -14,7 +14,7 @@ from harness.services.secrets import Secrets
 from harness.storage import database
 from harness.storage.format import CaseLines, read_call
 from harness.storage.importing import case_events
-from harness.storage.journal import READ_BY_A_REPLAY, journal_folder
+from harness.storage.journal import READ_BY_A_REPLAY
 from harness.storage.writer import write_atomically
 
 _OWN = "run_id IN (SELECT unnest($runs))"
@@ -44,17 +44,17 @@ def scrubbed(case: CaseLines, secrets: Secrets) -> CaseLines:
     return case._replace(digest=finished.outcome_hash, case=line, interactions=b",\n".join(map(to_json, interactions)))
 
 
-def scrub_run(store: Path, run_id: str, secrets: Secrets, digests: dict[str, str], earlier: list[str]) -> None:
-    """Call it while the run holds its journal and writes no more. Raises LogError if the log cannot be reached.
+def scrub_run(
+    store: Path, run_id: str, segments: list[Path], secrets: Secrets, digests: dict[str, str], earlier: list[str]
+) -> None:
+    """Call it while the run holds its journal, and writes no more to `segments`. Raises LogError if the log is held.
 
     digests: the new digest of each case that scrubbing changed, by its old one.
     earlier: the runs that this one resumes.
     """
-    segments = sorted(journal_folder(store).glob(f"{run_id}.*.jsonl"))
-    is_whole = bool(segments) and segments[0].name == f"{run_id}.000001.jsonl"
     found = [segment for segment in segments if _scrub_segment(segment, secrets, digests)]
     # A reader may have folded part of the run while it went on.
-    if store.exists() and (found or earlier or not is_whole):
+    if store.exists() and (found or earlier):
         try:
             with database.connect(store, read_only=False, patience=8) as connection:
                 database.upgrade(connection)
@@ -67,7 +67,7 @@ def _scrub_segment(segment: Path, secrets: Secrets, digests: dict[str, str]) -> 
     try:
         content = segment.read_bytes()
     except FileNotFoundError:
-        return True
+        return True  # It is in the log by now.
     if not (digests or secrets.appear_in(content)):
         return False
     events: list[dict[str, Any]] = [from_json(line) for line in content.splitlines()]

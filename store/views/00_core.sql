@@ -77,12 +77,18 @@ SELECT run_id, case_id, repeat, step, position, name, dimensions, content_hash, 
 FROM events LEFT JOIN bodies ON hash = content_hash
 WHERE type = 'ArtifactProduced';
 
--- What each endpoint, tool, function and prompt template of a run was.
+-- What each endpoint, tool, function and prompt template of a run was. Where a session's tests differ, it shows one's.
 CREATE OR REPLACE VIEW services AS
 SELECT
     run_id, name AS service, data ->> 'model' AS model, data ->> 'dialect' AS dialect, data ->> 'version' AS version,
-    data ->> 'answered_by' AS answered_by, data AS facts
-FROM events WHERE type = 'ServiceIdentified';
+    answered_by, data AS facts
+FROM (
+    SELECT
+        run_id, name, first(data ORDER BY who IS NULL, data::VARCHAR) AS data,
+        string_agg(DISTINCT who, '; ' ORDER BY who) AS answered_by
+    FROM (SELECT run_id, name, data, data ->> 'answered_by' AS who FROM events WHERE type = 'ServiceIdentified')
+    GROUP BY run_id, name
+);
 
 -- Each run, with its counts of cases and calls.
 CREATE OR REPLACE VIEW runs AS
@@ -111,7 +117,8 @@ WITH started AS (
     FROM events WHERE type = 'CallFinished' GROUP BY run_id
 ), answerers AS (
     SELECT run_id, string_agg(DISTINCT answered_by, '; ' ORDER BY answered_by) AS answered_by
-    FROM services GROUP BY run_id
+    FROM (SELECT run_id, data ->> 'answered_by' AS answered_by FROM events WHERE type = 'ServiceIdentified')
+    GROUP BY run_id
 )
 SELECT
     run_id,

@@ -1,4 +1,4 @@
-"""What the plugin costs: for unrelated tests, for a suite's cases, and for tests that use `ctx`.
+"""What the plugin costs: for unrelated tests, for a suite's cases, for tests that use `ctx`, and for captured ones.
 
 python -m tests.benchmarks.pytest_plugin [TESTS...]
 """
@@ -24,6 +24,14 @@ FILES = {
     "test_plain.py": TESTS + "def test(case): assert case['target']",
     "test_sync.py": TESTS + "def test(ctx, case): assert ctx.chat(case['input']).text == case['target']",
     "test_async.py": TESTS + "async def test(ctx, case): assert (await ctx.chat(case['input'])).text == case['target']",
+    "test_captured.py": TESTS
+    + """def test(case):
+    asked = {"model": "m", "messages": [{"role": "user", "content": case["input"]}]}
+    assert CLIENT.post("chat/completions", json=asked).json()["choices"][0]["message"]["content"] == case["target"]
+
+import httpx, os
+CLIENT = httpx.Client(base_url=os.environ["HARNESS_BASE_URL"])
+""",
 }
 
 
@@ -44,6 +52,10 @@ def rows(size):
         for work, file in (("suite", "suite.py"), ("sync ctx", "test_sync.py"), ("async ctx", "test_async.py")):
             yield row(f"{work}, record", "-p", "harness", file, "--harness=record", trials=1)
             yield row(f"{work}, replay", "-p", "harness", file)
+        capture = ("-p", "harness", "--harness-capture")
+        yield row("captured, no calls", *capture, "test_plain.py")
+        yield row("captured, record", *capture, "test_captured.py", "--harness=record", trials=1)
+        yield row("captured, replay", *capture, "test_captured.py")
 
 
 if __name__ == "__main__":

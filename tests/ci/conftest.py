@@ -26,6 +26,7 @@ def run_pytest(project, tmp_path_factory):
 
     def run(*args, expect=0, folder=".", plugins=()):
         loaded = [word for plugin in ("harness", *plugins) for word in ("-p", plugin)]
+        report.unlink(missing_ok=True)
         done = subprocess.run(
             [sys.executable, "-P", "-m", "pytest", *loaded, f"--junitxml={report}", *args],
             cwd=project.folder / folder,
@@ -35,7 +36,7 @@ def run_pytest(project, tmp_path_factory):
             timeout=120,
         )
         assert done.returncode == expect, done.stdout + done.stderr
-        cases = [case for suite in JUnitXml.fromfile(str(report)) for case in suite]
+        cases = [case for suite in JUnitXml.fromfile(str(report)) for case in suite] if report.exists() else []
         outcomes = {case.name: _OUTCOMES[type(case.result[0])] if case.result else "passed" for case in cases}
         return Session(done.stdout + done.stderr, outcomes)
 

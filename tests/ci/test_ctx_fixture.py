@@ -1,5 +1,6 @@
 """Ordinary tests, each with a cassette of its own."""
 
+import json
 import shlex
 
 import pytest
@@ -84,13 +85,13 @@ def test_tests_replay_offline_from_any_folder_and_can_be_queried(project, server
     server.stop()
     session = run_pytest(folder="tests")
     assert len(session.named("passed")) == len({name.lower() for name in cassettes(project)}) == 6
-    assert "calls: 0 live, 9 from a recording" in session.output
+    assert "calls through ctx: 0 live, 9 from a recording" in session.output
     assert "scripted answers, not a model" in session.output
     assert not list((project.folder / "store").rglob("*.jsonl"))
-    runs = project.sql("SELECT digest, cassette FROM runs WHERE label = 'tests/test_sync.py::test_plain'")
-    assert runs == [runs[0]] * 2
-    assert runs[0]["cassette"] == "cassettes/pytest/tests/test_sync/test_plain.json"
-    assert "SAY PLAIN" in project.harness("show", "tests/test_sync.py::test_plain", "test_plain").stdout
+    runs = project.sql("SELECT digest, passed FROM runs")
+    assert runs == [{"digest": runs[0]["digest"], "passed": 6}] * 2
+    assert (project.folder / "cassettes/pytest/tests/test_sync/test_plain.json").exists()
+    assert "SAY PLAIN" in project.harness("show", "pytest", "tests/test_sync.py::test_plain").stdout
 
 
 def test_a_stale_or_missing_cassette_is_an_error_whose_command_records_it(project, server, recorded, run_pytest):
@@ -128,7 +129,7 @@ def test_async_tests_replay_however_their_tasks_interleave(project, server, run_
     server.stop()
     monkeypatch.setenv("SWAP", "1")
     assert len(run_pytest(plugins=plugins).named("passed")) == 4
-    assert project.value("SELECT count(DISTINCT digest) FROM runs") == 4
+    assert project.value("SELECT count(DISTINCT digest) FROM runs") == 1
     assert project.value("SELECT count(DISTINCT content) FROM artifacts") == 2
 
 
@@ -210,12 +211,9 @@ def test_each_way_of_ending_has_its_own_outcome(project, server, run_pytest, mon
     assert "assert 'ONE' == 'other'" in session.output
     assert "echo: expected 'other', got 'ONE'" in session.output
     assert "Nothing asked for the recorded chat call" in session.output
-    for test in ("test_assertion", "test_method"):
-        assert "Regression" in project.harness("diff", *runs_of(project, test), expect=1).stdout
-
-
-def runs_of(project, test):
-    return project.value(f"SELECT list(run_id ORDER BY started_at) FROM runs WHERE label LIKE '%::{test}'")
+    changes = json.loads(project.harness("diff", "--format", "json", expect=1).stdout)
+    regressed = {row["case_id"].rpartition("::")[2] for row in changes if row["change"] == "regressed"}
+    assert regressed == {"test_assertion", "test_method", "test_verdict"}
 
 
 def test_an_outage_is_an_error_that_spares_every_cassette(project, server, recorded, run_pytest):
@@ -250,7 +248,7 @@ def test_a_refused_key_shows_in_no_output_or_file(project, server, run_pytest, m
 def test_a_replaced_recording_stays_in_a_log_that_never_held_it(project, server, recorded, run_pytest):
     run_pytest("--harness=record", "--harness-store=other.duckdb", "-n2", plugins=["xdist"])
     modes = project.sql("SELECT mode, count(*) AS runs FROM runs GROUP BY ALL ORDER BY ALL", "--store", "other.duckdb")
-    assert modes == [{"mode": "import", "runs": 6}, {"mode": "record", "runs": 6}]
+    assert modes == [{"mode": "import", "runs": 6}, {"mode": "record", "runs": 1}]
 
 
 def test_unused_cassettes_are_listed_but_not_those_of_tests_left_out(project, recorded, run_pytest):

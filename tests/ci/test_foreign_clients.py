@@ -84,7 +84,7 @@ def test_their_calls_are_recorded_and_replayed(project, server, run_pytest):
     server.stop()
     assert len(run_pytest(plugins=["asyncio"]).named("passed")) == 5
     assert project.value("SELECT count(*) FROM calls WHERE kind = 'chat' AND source = 'recording'") == 8
-    assert project.value("SELECT count(DISTINCT digest) FROM runs") == 5
+    assert project.value("SELECT count(DISTINCT digest) FROM runs") == 1
 
 
 def test_a_replayed_test_cannot_reach_the_network_but_its_neighbours_can(project, server, run_pytest):
