@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
+import psutil
+
 from harness.integrations.guard import Connecting
 from harness.integrations.place import standing_at
 
@@ -28,7 +30,8 @@ class Servers:
         """The addresses of hosts that a pattern names."""
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._ports: set[int] = set()
-        self._may_have_children = False
+        self._may_have_children = True
+        self._has_looked = False
 
     def notice(self, event: str, args: tuple[Any, ...]) -> None:
         """Takes Python's audit events."""
@@ -81,21 +84,21 @@ class Servers:
         for bound in () if port in self._ports else list(self._sockets):
             with contextlib.suppress(OSError):
                 self._ports.add(bound.getsockname()[1])
-        for child in () if port in self._ports else self._children():
-            import psutil
-
+        if port in self._ports:
+            return True
+        # A conftest.py may have started a server before anything was noticed.
+        ourselves, self._has_looked = [] if self._has_looked else [psutil.Process()], True
+        for process in [*ourselves, *self._children()]:
             with contextlib.suppress(psutil.Error):
-                listening = (each for each in child.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
+                listening = (each for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
                 self._ports.update(each.laddr.port for each in listening)
         return port in self._ports
 
-    def _children(self) -> list[Any]:
+    def _children(self) -> list[psutil.Process]:
         """Listing them reads every process of the machine, so it is not done without cause."""
         pool = sys.modules.get("multiprocessing")
         if not (self._may_have_children or (pool and pool.active_children())):
             return []
-        import psutil
-
         self._may_have_children = False
         children = psutil.Process().children(recursive=True)
         self._may_have_children |= bool(children)

@@ -83,7 +83,7 @@ def _find_what_to_resume(config: pytest.Config, store: Path) -> tuple[list[str],
             raise HarnessError(f"{store} has no session that recorded, so there is nothing to resume.")
         if status in (*COMPLETE, "running"):
             raise HarnessError(f"The latest session that recorded, {runs[-1]}, is {status}, so it cannot be resumed.")
-        info = log.info(runs[-1])
+        info = log.info(runs[0])
         if info.recipe.settings.get("capture") and not captures(config):
             raise HarnessError(f"The session {runs[-1]} captured its tests. Add --harness-capture.")
         export_paid_calls(log, runs, workers.file_for(config, _PAID))

@@ -146,7 +146,8 @@ OWN_SERVERS = """
     def test_server(url, word):
         assert requests.get(url + word).text == word.upper()
 
-    def test_database():
+    def test_database(early):
+        socket.create_connection(early).close()
         with socket.create_server(("127.0.0.1", 0)) as database:
             socket.create_connection(database.getsockname()).close()
 """
@@ -296,6 +297,14 @@ def test_a_tests_own_outcome_is_its_status(project, capture):
 
 
 def test_servers_that_tests_start_stay_real_and_their_calls_are_the_tests(project, server, capture):
+    early = """
+        import socket
+        import pytest
+
+        listening = socket.create_server(("127.0.0.1", 0))
+        early = pytest.fixture(lambda: listening.getsockname(), name="early")
+    """
+    project.write("conftest.py", early)
     project.write("test_servers.py", OWN_SERVERS)
     capture("--harness=record")
     server.stop()
@@ -335,3 +344,62 @@ def test_what_cannot_be_recorded_is_refused_unless_it_is_named(project, server, 
     for words in ("list it in the ini option harness_unrecorded", "outside any captured test, at app.py", "marked"):
         assert words in session.output
     assert "hosts in harness_unrecorded" in capture("-o", "harness_unrecorded=127.0.0.1").output
+
+
+def test_an_interrupted_recording_is_resumed_with_its_fixtures(project, server, capture, monkeypatch):
+    tests = """
+        import os
+        import pytest
+        from app import ask
+
+        @pytest.fixture(scope="session")
+        def index():
+            yield ask("index")
+            ask("drop")
+
+        def test_first(index):
+            ask("one")
+
+        def test_second(index):
+            ask("two")
+            if "STOP" in os.environ:
+                raise KeyboardInterrupt
+            ask("three")
+    """
+    project.write("test_stopped.py", tests)
+    monkeypatch.setenv("STOP", "1")
+    session = capture("--harness=record", expect=2)
+    assert "captured calls: 4 live" in session.output
+    assert "without paying twice:  pytest --harness=resume --harness-capture" in session.output
+    assert "test_second.json" not in cassettes(project)
+
+    monkeypatch.delenv("STOP")
+    capture("--harness=resume")
+    assert [asked.prompt for asked in server.asked] == ["index", "one", "two", "drop", "three"]
+    assert "0 live, 5 from a recording" in capture().output
+
+
+def test_a_real_model_is_recorded_through_the_sdk(project, llama, capture, monkeypatch):
+    tests = """
+        import openai
+        import pytest
+
+        def ask(text):
+            messages = [{"role": "user", "content": text}]
+            stream = openai.OpenAI(api_key="unused").chat.completions.create(
+                model="any", messages=messages, max_tokens=8, temperature=1.5, stream=True
+            )
+            return "".join(chunk.choices[0].delta.content or "" for chunk in stream if chunk.choices)
+
+        @pytest.fixture(scope="module")
+        def animal():
+            return ask("Name an animal.")
+
+        @pytest.mark.parametrize("question", ["Describe", "Rhyme"])
+        def test_about(animal, question):
+            ask(f"{question}: {animal}")
+    """
+    project.write("test_real.py", tests)
+    monkeypatch.setenv("OPENAI_BASE_URL", llama.url)
+    assert "3 live" in capture("--harness=record", "-n2", plugins=["xdist"]).output
+    assert "0 live, 3 from a recording" in capture().output

@@ -178,3 +178,23 @@ def test_fresh_values_are_renamed_but_a_parameter_is_not(project, server, run_py
     assert session.outcomes == {"test_fresh": "passed", "test_given[ticket]": "error"}
     assert "renamed: 1 UUID, 1 volatile value" in session.output
     assert "is not a regular expression" in run_pytest("-o", "harness_volatile=(", expect=4).output
+
+
+def test_a_session_can_be_queried_while_its_workers_write(project, server, run_pytest):
+    tests = """
+        from pathlib import Path
+        import pytest
+        from harness.storage.log import Log
+
+        @pytest.mark.parametrize("number", range(8))
+        def test_looks(ctx, number):
+            ctx.chat(str(number))
+            with Log.open(Path("store/events.duckdb"), patience=60) as log:
+                assert log.select("SELECT status FROM runs").rows == [("running",)]
+    """
+    project.write("test_looks.py", tests)
+    run_pytest("--harness=record", "-n2", plugins=["xdist"])
+    assert project.sql("SELECT status, passed, live_calls FROM runs") == [
+        {"status": "passed", "passed": 8, "live_calls": 8}
+    ]
+    assert project.value("SELECT count(*) - count(DISTINCT seq) FROM events") == 0
