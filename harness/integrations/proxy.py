@@ -157,13 +157,14 @@ class Proxy:
             for name, upstream in self._upstreams.items():
                 if upstream.key or upstream.is_the_runs or upstreams.has_key(upstream.provider, environment):
                     names.add(name)
-        if self._run.plan.mode != "record" or self._run.plan.policy.fallback:
-            names |= set(routes.recorded.get(FACTS, {}).get("keys", ()))
+        if self._run.plan.mode == "record" and not self._run.plan.policy.fallback:
+            routes.note(FACTS, {"keys": sorted(names)})
+            return names
+        # Another project's cassette does not say.
+        names |= set(routes.recorded.get(FACTS, {}).get("keys", () if self._is_live else PROVIDERS))
         routes.note(FACTS, {"keys": sorted(names)})
-        if self._run.plan.mode != "record" or self._run.plan.policy.fallback:
-            # The program may have read its key from a file that is not here. Noting that would rewrite the cassette.
-            names |= upstreams.providers_called(recorded.targets if recorded else ())
-        return names
+        # The program may have read its key from a file that is not here. Noting that would rewrite the cassette.
+        return names | upstreams.providers_called(recorded.targets if recorded else ())
 
     async def _start(self) -> None:
         self._server = web.Server(

@@ -1,5 +1,7 @@
 """Real programs and SDKs, unchanged."""
 
+import os
+import subprocess
 import sys
 import time
 
@@ -138,6 +140,16 @@ def test_a_program_that_chooses_its_provider_by_its_keys_chooses_alike_in_a_repl
     project.spawn("record", *APP, env=upstreams | {"OPENAI_API_KEY": KEY, "GEMINI_API_KEY": KEY})
     assert "ANTHROPIC" not in server.asked[0].prompt
     project.spawn("replay", *APP)
+
+
+def test_another_projects_cassette_replays_a_program_that_has_no_key(project, server):
+    asking = "import openai\nprint(openai.OpenAI().responses.create(model='m', input='hello').output_text)"
+    project.write("app.py", asking)
+    by_vcrpy = "import vcr\nwith vcr.use_cassette('old.yaml'): import app"
+    own = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": KEY}
+    subprocess.run([sys.executable, "-c", by_vcrpy], env=os.environ | own, check=True)
+    server.stop()
+    assert project.spawn("replay", "--cassette", "old.yaml", *APP).stdout == "HELLO\n"
 
 
 def test_a_request_that_the_server_refuses_is_the_programs_to_handle(project, server, app):
