@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from harness.integrations.proxy import Proxy
     from harness.run.case import Case
 
+_OF_INTEREST = frozenset({"socket.connect", "socket.bind", "subprocess.Popen", "os.system", "os.posix_spawn"})
+_SPAWNERS = tuple(f"multiprocessing.popen_{way}" for way in ("spawn_posix", "spawn_win32", "forkserver"))
+"""Each is imported to start a process, which raises no audit event."""
+
 
 class Watch:
     def __init__(self, unrecorded: Iterable[str], unwatched: set[str], *, is_replay: bool) -> None:
@@ -54,6 +58,8 @@ class Watch:
         finally:
             IN_FRONT.remove(case.root)
             self._close_proxies(everything=False)
+            if not sys.modules.keys().isdisjoint(_SPAWNERS):
+                self._unwatched.add("the processes that multiprocessing spawned")
 
     def _patch(self) -> None:
         """Not before the first case, so that what is imported until then subclasses the real connections."""
@@ -120,6 +126,3 @@ class Watch:
             raise HarnessError(f"{guard.asking_line()}: a thread that a test left behind may not connect to {address}.")
         if self._is_replay:
             self._unwatched.add(f"a connection to {address} outside any captured test, at {guard.asking_line()}")
-
-
-_OF_INTEREST = frozenset({"socket.connect", "socket.bind", "subprocess.Popen", "os.system", "os.posix_spawn"})

@@ -333,15 +333,25 @@ def test_what_cannot_be_recorded_is_refused_unless_it_is_named(project, server, 
             child.join()
             assert child.exitcode == 0
 
+        def test_spawn():
+            child = multiprocessing.get_context("spawn").Process(target=print)
+            child.start()
+            child.join()
+
         @pytest.mark.harness_unrecorded
         def test_marked():
             app.ask("marked")
     """
     project.write("test_real.py", tests)
     session = capture(expect=1)
-    assert session.outcomes == {"test_socket": "error", "test_fork": "failed", "test_marked": "passed"}
+    assert (session.named("error"), session.named("failed")) == (["test_socket"], ["test_fork"])
+    assert "Not watched: the processes that multiprocessing spawned" in session.output
     assert [asked.prompt for asked in server.asked] == ["at import", "marked"]
-    for words in ("list it in the ini option harness_unrecorded", "outside any captured test, at app.py", "marked"):
+    for words in (
+        "list it in the ini option harness_unrecorded",
+        "outside any captured test, at app.py",
+        "the tests marked",
+    ):
         assert words in session.output
     assert "hosts in harness_unrecorded" in capture("-o", "harness_unrecorded=127.0.0.1").output
 
