@@ -55,7 +55,7 @@ _COLON, _PLUS, _GAP = "(?::|%3A)", r"(?:\+|%2B)", r"(?:[ \u202f]|\\{1,16}u202f)"
 _OFFSET = rf"(?:{_PLUS}|-)[01]\d(?:{_COLON}?[0-5]\d)?(?!\d)"
 _ZONE_NAME = "|".join(" ".join(_ZONES_BY_HOURS.values()).split())
 _ZONE = rf"(?:Z\b| ?(?:GMT|UTC)?{_OFFSET}(?: \([A-Z][\w ]{{1,40}} Time\))?| (?:{_ZONE_NAME})\b)"
-_HALF_OF_THE_DAY = rf"(?:{_hangul('오전', '오후')} )?"
+_HALF_OF_THE_DAY = rf"(?:{_hangul('오전', '오후')} |[AP]M )?"
 _CLOCK = (
     rf"{_HALF_OF_THE_DAY}(?:{_NUMBER}{_COLON}\d\d(?:{_COLON}\d\d(?:[.,]\d{{3,9}})?)?(?:{_GAP}?[AaPp][Mm]\b)?"
     rf"|{_NUMBER}{_hangul('시')} {_NUMBER}{_hangul('분')}(?: {_NUMBER}{_hangul('초')})?){_ZONE}?"
