@@ -85,7 +85,14 @@ def test_the_nightly_job_detects_drift_and_spares_the_cassette(project, server, 
 
 def test_the_pages_tests_and_queries_work(project, server, run_pytest):
     project.write("tests/test_chat.py", re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1])
-    assert run_pytest("--harness=record").named("passed") == ["test_farewell", "test_greeting"]
-    show, query = (shlex.split(line)[1:] for line in re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines())
+    capturing, comparing = (
+        [shlex.split(line, comments=True)[1:] for line in block.splitlines()]
+        for block in re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
+    )
+    for options in capturing:
+        assert run_pytest(*options).named("passed") == ["test_farewell", "test_greeting"]
+    diff, show, export, gate = comparing
+    assert "3 unchanged" in project.harness(*diff).stdout
     assert "SAY HELLO." in project.harness(*show).stdout
-    assert "tests/test_chat.py::test_farewell" in project.harness(*query).stdout
+    project.harness(*export)
+    assert "--harness-baseline passed" in run_pytest(*gate).output
