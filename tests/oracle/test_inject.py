@@ -176,7 +176,7 @@ def test_new_rules_rerun_only_the_oracle_and_diff_shows_what_moved(insurer, mode
     insurer.run("replay", "oracle-inject", "--live", "oracle", "--name", "new")
     assert truths(insurer) == [0, 1800000, 1800000]
     diff = insurer.harness("diff", "old", "new").stdout
-    assert "new version of oracle" in diff and "set-up changed" not in diff
+    assert "drift in oracle" in diff and "set-up changed" not in diff
     moved = diff.partition("Truths that moved")[2].splitlines()
     assert [line.split()[:3] for line in moved if "TC-SYN" in line] == [["1500000", "1800000", "2"]]
 

@@ -315,7 +315,7 @@ def test_diff_names_what_changed_and_never_the_servers_random_ids(project, serve
     last = "tools=TOOLS)).text"
     changes = [
         ("prompt", "Be brief.", "Be kind."),
-        ("prompt", "Rain in", "Rain over"),
+        ("tool result", "Rain in", "Rain over"),
         ("schema", last, "tools=TOOLS, schema=CITY, check=False)).text"),
         ("temperature", last, "tools=TOOLS, temperature=0.1)).text"),
         ("model", last, "tools=TOOLS, model='large')).text"),

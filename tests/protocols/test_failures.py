@@ -212,7 +212,7 @@ def test_each_failure_ends_a_test_that_uses_the_ctx_fixture_as_it_ends_a_case(
     hanging = project.write("hanging", "")
     assert len(run_pytest("--harness=reuse", expect=1).named("error")) == len(endings)
     cases = project.sql("FROM cases WHERE status <> 'passed'")
-    ended = {case["case_id"].removeprefix("test_cell[")[:-1]: case for case in cases}
+    ended = {case["case_id"].partition("test_cell[")[2][:-1]: case for case in cases}
     assert {name: ended[name]["status"] for name in ended} == {name: endings[name].status for name in endings}
     assert [name for name in endings if endings[name].says not in ended[name]["message"]] == []
     assert table.requests() == {name: endings[name].attempts for name in endings}

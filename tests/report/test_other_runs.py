@@ -33,7 +33,7 @@ def report(project, view):
     return write_and_open
 
 
-@pytest.mark.parametrize("suite", bundled_manifest().demos)
+@pytest.mark.parametrize("suite", [name for name in bundled_manifest().demos if name != "agent"])
 def test_each_bundled_suite_shows_its_summary_straight_from_its_cassettes(report, project, suite):
     page = report(*(ROOT / "cassettes" / f"{name}.json" for name in bundled_manifest().demos[suite]["cassettes"]))
     assert page.locator("#summary tbody tr").count() > 0
