@@ -35,7 +35,14 @@ class _Inbox:
 
     def post(self, callback: Callable[[], object]) -> None:
         self._callbacks.append(callback)
-        if not self._is_woken:
+        if not self._is_woken and (own := own_loop()) and own is not self.loop:
+            # After its own loop's turn, in which more may gather.
+            own.call_soon(self._wake)
+        else:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._callbacks and not self._is_woken:
             self._is_woken = True
             # A loop that has closed has no one left to tell.
             with contextlib.suppress(RuntimeError):

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from filelock import FileLock
 
@@ -35,7 +35,7 @@ class CassetteWriter:
             if path.is_dir():
                 raise IsADirectoryError(0, "it is a folder")
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
+            self._spool: IO[bytes] = tempfile.TemporaryFile(buffering=MEGABYTE // 4, dir=path.parent)  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
@@ -75,7 +75,8 @@ class CassetteWriter:
         """Returns the new digest of each case that changed, by its old one."""
         digests = {}
         for key, (start, line, length) in list(self._spans.items()):
-            lines = self._read(start, line), self._read(start + line, length)
+            with self._explained():
+                lines = self._read(start, line), self._read(start + line, length)
             old = CaseLines(key, self._statuses[key], self._digests[key], *lines)
             if (new := change(old)) != old:
                 self._spool.seek(self._size)
