@@ -15,6 +15,7 @@ from harness.run.keeping import set_aside
 from harness.run.plan import AlreadyFinished, Plan, RunOptions, default_cassette, plan_record, plan_replay, plan_resume
 from harness.run.result import CaseResult, RunResult, who_answered
 from harness.run.selection import Selection
+from harness.run.trace import Trace
 from harness.storage.cassette import Cassette
 from harness.storage.exporting import export_run
 from harness.storage.format import CaseKey, Header
@@ -120,6 +121,8 @@ def execute_on_cluster(plan: Plan, address: str, *watchers: Watcher) -> RunResul
     with plan:
         if plan.recipe.shard or plan.keeps_other_cases:
             raise HarnessError("--cluster shards a whole run, so it does not go with --shard, or --only on a cassette.")
+        if plan.fork or isinstance(plan.cassette, Trace) or plan.cassette_path.suffix.lower() in (".yaml", ".yml"):
+            raise HarnessError("--cluster does not go with a fork, a YAML cassette or another project's cassette.")
         total = Selection(plan.suite, plan.recipe, plan.suite.settings_from(plan.recipe.settings)).count
     scratch = plan.store.with_name(f"{plan.store.name}.shards") / new_run_id()
     for watcher in watchers:
@@ -148,6 +151,7 @@ def run_shard(job: Job) -> Done:
     folder = job.scratch / f"shard-{recipe.shard[0]}"
     store = folder / "events.duckdb"
     options["store"], options["settings"] = store, recipe.settings
+    options["volatile"] = recipe.volatile
     options["cassette"] = job.cassette if policy.replay else folder / "own.json"
     plan = None
     if Log.exists(store) and (policy.live or not policy.replay):

@@ -97,6 +97,7 @@ def test_overrides_need_no_server_if_nothing_new_is_asked(project, monkeypatch):
     ("options", "cause"),
     [
         (["--only", "b", "--live-from", 1], "A fork is of one case"),
+        (["--live-from", 1, "--cluster", "127.0.0.1:9"], "--cluster does not go with a fork"),
         (["--live-from", 5], "has 3 calls, so none is number 5"),
         (["--override", "4=500"], "has 3 calls, so none is number 4"),
         (["--override", "1=200"], "from 400 to 599"),
