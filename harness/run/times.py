@@ -47,7 +47,7 @@ def _hangul(*words: str) -> str:
     return f"(?:{'|'.join([*words, *escaped])})"
 
 
-_MONTH = rf"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|tember|t|ober|ember)?\.?"
+_MONTH = rf"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|ust|tember|ober|ember|e|y|t)?\.?"
 _WEEKDAY = rf"(?:{'|'.join(_WEEKDAYS)})(?:(?:s|nes|rs|ur)?day)?\b"
 _KOREAN_WEEKDAY = _hangul(*_KOREAN_WEEKDAYS)
 _YEAR, _NUMBER, _ORDINAL = r"(?:19|20|21)\d\d", r"\d\d?", r"\d\d?(?:st|nd|rd|th)?"
@@ -93,7 +93,7 @@ def format_of(value: str) -> str:
     if value[:10].isdigit():
         return "0" * len(value.partition(".")[0])
     text = (
-        re.sub(rf"(?<=[\dMm분초]){_ZONE}(?= \d{{4}}|$)", "Z", _plain(value)) if _has_a_clock(value) else _plain(value)
+        re.sub(rf"(?<=[\dMm분초]){_ZONE}(?= \d{{4}}|$)", " Z", _plain(value)) if _has_a_clock(value) else _plain(value)
     )
     for part, mark in (
         (rf"{_WEEKDAY}|[{_KOREAN_WEEKDAYS}](?=요일|\))", "W"),

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import random
 import re
 import time
 import uuid
@@ -15,6 +16,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import harness
+from harness.run import times
+from harness.run.renaming import Splitter, outline, values_in
 from harness.scripted import Raw
 from tests.support import suite_of
 
@@ -29,6 +32,7 @@ def local(spelling):
     return lambda: datetime.now().astimezone().strftime(spelling)
 
 
+ZONES = ["UTC", "Asia/Seoul", "Asia/Kolkata", "Europe/Berlin", "America/New_York", "America/Los_Angeles"]
 SPELLINGS = {
     "iso": lambda: datetime.now().isoformat(),
     "iso in utc": lambda: datetime.now(UTC).isoformat(),
@@ -92,6 +96,18 @@ def test_a_prompt_that_holds_the_time_replays_a_month_later_in_another_zone(proj
     assert "0 regressed" in project.harness("diff").stdout
     move_the_clock(200.6, "Asia/Kolkata", tick=False)
     assert_replays(suite)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_spelling_reads_now_and_keeps_its_format_at_any_hour_in_any_zone(move_the_clock, spelling):
+    draw, outlines = random.Random(spelling), set()
+    for _ in range(60):
+        move_the_clock(draw.uniform(0, 40), draw.choice(ZONES), tick=False)
+        text = str(SPELLINGS[spelling]())
+        pieces = Splitter([]).split(text)
+        assert [times.reads_now(value.text, text) for value in values_in(pieces)] == [True], text
+        outlines.add(outline(pieces))
+    assert len(outlines) == 1
 
 
 @pytest.mark.parametrize(
@@ -239,7 +255,7 @@ def test_whatever_a_prompt_holds_it_replays_and_one_edited_word_does_not(move_th
 
     words = ["alpha"] * len(parts)
     harness.record(asking(lambda: prompt(words)))
-    move_the_clock(days, data.draw(st.sampled_from(["UTC", "Asia/Seoul", "Europe/Berlin", "America/New_York"])))
+    move_the_clock(days, data.draw(st.sampled_from(ZONES)))
     assert_replays(asking(lambda: prompt(words)))
     words[data.draw(st.integers(0, len(parts) - 1))] = "omega"
     assert harness.replay(asking(lambda: prompt(words))).status == "diverged"
