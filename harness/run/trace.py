@@ -6,25 +6,25 @@ It knows no cases, steps or aliases, so a run's cases draw on it together. Each 
 import contextlib
 import json
 import re
-import tempfile
 import threading
 from collections.abc import Iterator
 from datetime import UTC
 from pathlib import Path
 from typing import Any
 
-from harness.encoding import counted, dumps, text_hash
+from harness.encoding import counted, dumps
 from harness.errors import CassetteError
 from harness.events import CaseFinished, RunStarted
 from harness.run import times
 from harness.run.matching import Asked, RecordedCase
-from harness.run.renaming import Renaming, text_of, values_in
+from harness.run.renaming import Renaming, text_of, uuids_in, values_in
 from harness.services.model import ModelRequest
 from harness.services.secrets import Secrets
 from harness.services.service import Call, Request
-from harness.services.web import without_key_fields
+from harness.services.web import origin_of, without_key_fields
 from harness.storage.cassette import Cassette, ForeignCassette
 from harness.storage.format import IMPORTED, CaseKey, Header, case_lines
+from harness.storage.importing import opened_as
 from harness.storage.writer import file_chunks
 
 _AROUND = 3600
@@ -37,13 +37,7 @@ def open_for_replay(path: Path, suite: str) -> Cassette:
     if not path.name.lower().endswith((".yaml", ".yml", ".gz")) or not path.is_file():
         with contextlib.suppress(ForeignCassette):
             return _as_it_serves(Cassette(path), suite)
-    with contextlib.ExitStack() as held:
-        copy = Path(held.enter_context(tempfile.TemporaryDirectory()), "cassette.json")
-        copy.write_bytes(_in_our_layout(path))
-        cassette = Cassette(copy)
-        cassette.path = path
-        cassette.resources.push(held.pop_all())
-    return _as_it_serves(cassette, suite)
+    return _as_it_serves(opened_as(path, lambda: _in_our_layout(path)), suite)
 
 
 def _in_our_layout(path: Path) -> bytes:
@@ -70,7 +64,7 @@ def _as_it_serves(cassette: Cassette, suite: str) -> Cassette:
 
 
 class Trace(Cassette):
-    """It holds no case of the suite's, and so is asked only through `take`."""
+    """It holds no case of the suite's, so its calls are taken from `held`."""
 
     def __init__(self, imported: Cassette, suite: str) -> None:
         if not imported.calls:
@@ -116,7 +110,7 @@ def _comparable(request: Request, origin: str | None) -> Request:
     """Some projects store a body parsed, with its keys sorted, and leave a key out of a URL."""
     body = request.body
     with contextlib.suppress(ValueError, RecursionError):
-        body = json.dumps(json.loads(body), sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+        body = dumps(json.loads(body), sort_keys=True)
     return Request(
         request.kind, "the trace", _MASKED_PARAMETER.sub("", request.target).rstrip("?&"), body, origin=origin
     )
@@ -124,10 +118,10 @@ def _comparable(request: Request, origin: str | None) -> Request:
 
 def _comparable_calls(calls: list[Call], made_at: float) -> Iterator[Call]:
     """Each with the values that were fresh, as far as that can be told afterwards."""
-    answered: list[str] = []
-    renaming = Renaming([], lambda uuid: any(uuid in text for text in answered))
+    answered: set[str] = set()
+    renaming = Renaming([], answered.__contains__)
     for number, call in enumerate(calls):
-        request = _comparable(call.request, text_hash(call.request.service)[:8])
+        request = _comparable(call.request, origin_of(f"//{call.request.service}"))
         text, drawn = text_of(request.target, request.body), renaming.fresh(request)
         fresh = [
             value.text
@@ -139,4 +133,4 @@ def _comparable_calls(calls: list[Call], made_at: float) -> Iterator[Call]:
             )
         ]
         yield Call("", number, request, call.response, fresh=fresh)
-        answered.append(call.response.body.lower().replace("-", ""))
+        answered.update(uuids_in(call.response.body))

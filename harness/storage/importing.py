@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC
 from pathlib import Path
 from typing import Any
@@ -136,6 +136,22 @@ def _copies(store: Path, run_id: str) -> dict[str, str | None]:
         return dict(log.select(sql, {"run": run_id}).rows)
 
 
+def opened_as(path: Path, content: Callable[[], bytes]) -> Cassette:
+    """A file of another layout, read through a copy in ours. Errors name the file itself."""
+    with contextlib.ExitStack() as held:
+        copy = Path(held.enter_context(tempfile.TemporaryDirectory()), "cassette.json")
+        try:
+            copy.write_bytes(content())
+            cassette = Cassette(copy)
+        except DAMAGE as error:
+            raise CassetteError(f"The cassette {path} is damaged: {describe(error)}.") from error
+        except CassetteError as error:
+            raise CassetteError(str(error).replace(str(copy), str(path))) from error
+        cassette.path = path
+        cassette.resources.push(held.pop_all())
+    return cassette
+
+
 class Importer:
     def __init__(self, store: Path, label: str | None) -> None:
         self._store = store
@@ -147,12 +163,13 @@ class Importer:
             with contextlib.suppress(ForeignCassette), Cassette(path) as cassette:
                 return import_cassette(cassette, self._store, label=self._label)
         from harness.storage.foreign import ForeignRun
-        from harness.storage.stock_yaml import read_document
+        from harness.storage.stock_yaml import as_json, read_document
 
         document = read_document(path)
         match document:
             case {"metadata": {"harness": _}}:
-                return self._add_exported(path, document)
+                with opened_as(path, lambda: as_json(document).encode()) as cassette:
+                    return import_cassette(cassette, self._store, label=self._label)
         run = ForeignRun(path, document)
         is_known = run.run_id in self._logged
         if is_known and self._label is None:
@@ -161,22 +178,6 @@ class Importer:
         write_journal(self._store, run_id, run.events(self._label))
         self._logged.add(run_id)
         return run_id, True
-
-    def _add_exported(self, path: Path, document: dict[str, object]) -> tuple[str, bool]:
-        from harness.storage.stock_yaml import as_json
-
-        with tempfile.TemporaryDirectory() as folder:
-            copy = Path(folder, "cassette.json")
-            try:
-                copy.write_text(as_json(document), encoding="utf-8")
-                cassette = Cassette(copy)
-            except DAMAGE as error:
-                raise CassetteError(f"The cassette {path} is damaged: {describe(error)}.") from error
-            except CassetteError as error:
-                raise CassetteError(str(error).replace(str(copy), str(path))) from error
-            with cassette:
-                cassette.path = path
-                return import_cassette(cassette, self._store, label=self._label)
 
     @functools.cached_property
     def _logged(self) -> set[str]:

@@ -73,6 +73,8 @@ def test_our_own_yaml_export_replays(project, trace):
     project.harness("replay", "s.py", "--cassette", "old.yaml")
     project.harness("export", "latest", "-o", "ours.yaml")
     assert ", as recorded" in project.harness("replay", "s.py", "--cassette", "ours.yaml").stdout
+    project.write("ours.yaml", "metadata: {harness: 1}")
+    assert "ours.yaml is damaged" in project.harness("replay", "s.py", "--cassette", "ours.yaml", expect=2).stderr
 
 
 @pytest.mark.parametrize(
