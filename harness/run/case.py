@@ -292,6 +292,7 @@ class Case:
             self.run.routes.note("override", {"answered_by": OVERRIDDEN})
             if override.status != 200 and asked.request.kind == "chat" and not by_a_client:
                 raise Blocked(f"Call {number} was overridden with the status {override.status}.")
+            override = route.service.stored(override)
             stored = call or self._stored(asked, override)
             return stored._replace(response=override), "override"
         is_served = call and not (fork.is_live(number) or _is_stale(call, asked.request))

@@ -85,6 +85,14 @@ def test_an_override_puts_in_another_answer_and_says_so(project, number, text, a
     assert f"call {number}, overridden" in project.harness("show", "latest", "a").stdout
 
 
+def test_a_secret_in_an_override_is_masked_in_the_log(project, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "Zx81canary77Qp0123")
+    project.write("answer.txt", "Use Zx81canary77Qp0123")
+    fork(project, "--override", "3=answer.txt")
+    assert project.value(ADVICE) == "Use [redacted]"
+    assert project.sql("SELECT text FROM bodies WHERE text LIKE '%canary%'") == []
+
+
 def test_overrides_need_no_server_if_nothing_new_is_asked(project, monkeypatch):
     monkeypatch.delenv("HARNESS_BASE_URL")
     project.write("weather.json", '{"degrees": -5}')
