@@ -137,7 +137,17 @@ def _submit(
 
     # A thread that the pool starts now will serve other cases too.
     with standing_at(None):
-        return submit(in_place)
+        future = submit(in_place)
+    if place.branch:
+        # asyncio calls this when whoever awaits the work stops waiting.
+        future.cancel = functools.partial(_give_up, place.case, future)  # type: ignore[method-assign]
+    return future
+
+
+def _give_up(case: "Case", future: Future[Any]) -> bool:
+    if future.running():
+        case.give_up_on_a_thread()
+    return type(future).cancel(future)
 
 
 def _brings_its_context(function: object) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from harness.clock import monotonic
 from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, text_hash
 from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, Refused
-from harness.events import COMPLETE, SHARED, CallFailed, CaseEvent, Facts, Source, Status, VerdictRecorded
+from harness.events import COMPLETE, SHARED, CallFailed, CallFinished, CaseEvent, Facts, Source, Status, VerdictRecorded
 from harness.integrations.guard import asking_line
 from harness.integrations.loop import hand_over, own_loop, where_it_can_await
 from harness.integrations.place import Branch, Place, current
@@ -85,7 +85,8 @@ class Case:
         self._lacks_a_secret = False
         self._fresh_answers = 0
         self._slots: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
-        self._in_flight: set[Attempts] = set()
+        self._in_flight: dict[Attempts, tuple[str, int]] = {}
+        """The service of each live call, and how many events the case had when it was sent."""
         # A case's threads make calls too.
         self._numbering = threading.Lock()
         self._next_occurrence: dict[tuple[str, ...], int] = {}
@@ -357,7 +358,7 @@ class Case:
                 return await service.send(request, attempts)
 
         token = current.set(Place(self, None, place.step, in_call=True))
-        self._in_flight.add(attempts)
+        self._in_flight[attempts] = service.name, len(self.events)
         try:
             if service.runs_user_code:
                 return await (send() if service.blocks else where_it_can_await(send))
@@ -374,7 +375,13 @@ class Case:
             raise
         finally:
             current.reset(token)
-            self._in_flight.discard(attempts)
+            del self._in_flight[attempts]
+
+    def give_up_on_a_thread(self) -> None:
+        """A thread's call cannot be cancelled. If an answer came meanwhile, the thread only lost a race."""
+        for service, sent_after in list(self._in_flight.values()):
+            if not any(type(event) is CallFinished for event in self.events[sent_after:]):
+                self.gave_up_on = service
 
     def _slot(self, place: Place) -> contextlib.AbstractAsyncContextManager[None]:
         """Holds a case that gathers thousands of calls to the run's concurrency."""

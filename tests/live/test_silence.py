@@ -179,6 +179,21 @@ def test_a_hung_server_behind_the_cases_own_timeout_blocks_it_unless_it_passes(p
     assert (CASSETTE.read_bytes() == recorded) == (status == "blocked")
 
 
+@pytest.mark.parametrize(("prompts", "status"), [(["slow"], "blocked"), (["slow", "quick"], "failed")])
+def test_giving_up_on_a_thread_blocks_the_case_unless_it_lost_a_race(project, server, prompts, status):
+    async def case(ctx, _):
+        await ctx.chat("warm up")
+        with ctx.capture():
+            tasks = [asyncio.ensure_future(asyncio.to_thread(httpx.get, f"{server.url}/{each}")) for each in prompts]
+            await asyncio.wait(tasks, timeout=1, return_when=asyncio.FIRST_COMPLETED)
+            tasks[0].cancel()
+            await asyncio.wait(tasks)
+        ctx.verdict("answered", expected=True, actual=False)
+
+    server.script = lambda asked: time.sleep({"slow": 2, "quick": 0.4}.get(asked.path.rpartition("/")[2], 0)) or "text"
+    assert harness.record(suite_of(case)).status == status
+
+
 def test_one_refused_prompt_ends_its_case_alone(project, server):
     async def case(ctx, case):
         await ctx.chat(f"prompt {case['id']}")
