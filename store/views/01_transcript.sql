@@ -8,7 +8,7 @@ SELECT
     answers.text, reasoning, refusal, tool_calls, finish_reason, alternatives
 FROM whole_events
 LEFT JOIN answers USING (response_hash)
-LEFT JOIN bodies AS requests ON requests.hash = if(type = 'AttemptFailed', NULL, request_hash)
+LEFT JOIN bodies AS requests ON requests.hash = CASE WHEN type = 'AttemptFailed' THEN NULL ELSE request_hash END
 LEFT JOIN bodies AS responses ON responses.hash = response_hash
 LEFT JOIN bodies AS contents ON contents.hash = content_hash
 WHERE case_id <> '' AND type <> 'ValueRenamed';

@@ -40,7 +40,7 @@ WITH labelled AS (
             CASE axis WHEN 'case' THEN case_id WHEN 'verdict' THEN verdict ELSE coalesce(dimensions[axis], CASE axis
                 WHEN 'name' THEN name WHEN 'repeat' THEN repeat::VARCHAR WHEN 'step' THEN step
                 WHEN 'expected' THEN expected WHEN 'actual' THEN actual WHEN 'decided_by' THEN decided_by
-            END, labels[axis], if(name = '(case)', name, NULL)) END
+            END, labels[axis], CASE WHEN name = '(case)' THEN name END) END
             FOR axis IN down || across
         ] AS keys
     FROM cells(run_ids) LEFT JOIN labelled USING (run_id, case_id)
@@ -56,9 +56,9 @@ SELECT
     count(is_pass(status)) AS decided,
     count(*) FILTER (status <> 'not_applicable') AS applicable,
     count(*) FILTER (status IN ('blocked', 'diverged', 'error')) AS undecided,
-    if(count(*) = 1, any_value(expected), NULL) AS expected,
-    if(count(*) = 1, any_value(actual), NULL) AS actual,
-    if(count(*) = 1, any_value(message), NULL) AS message,
+    CASE WHEN count(*) = 1 THEN any_value(expected) END AS expected,
+    CASE WHEN count(*) = 1 THEN any_value(actual) END AS actual,
+    CASE WHEN count(*) = 1 THEN any_value(message) END AS message,
     min(place) AS place,
     any_value(name) AS name,
     any_value(dimensions) AS dimensions

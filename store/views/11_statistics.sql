@@ -45,7 +45,9 @@ FROM bounded;
 -- Each measure's mean paired difference, with a 95% interval and a sign test, both by case. Takes the same table.
 CREATE OR REPLACE MACRO paired_differences(differences) AS TABLE
 WITH reached AS (
-    SELECT *, if(cases > 1 AND variance > 1e-24, t_975(cases - 1) * sqrt(variance * cases / (cases - 1)), NULL) AS reach
+    SELECT
+        *, CASE WHEN cases > 1 AND variance > 1e-24
+            THEN t_975(cases - 1) * sqrt(variance * cases / (cases - 1)) END AS reach
     FROM clustered_means(differences)
 )
 SELECT
@@ -77,8 +79,8 @@ WITH judged AS (FROM cells([run])),
 samples AS (
     SELECT
         case_id, verdict, nth, ended.repeat,
-        coalesce(judged.status, if(ended.status = 'failed' AND ended.message IS NOT NULL, 'unreached', NULL),
-            if(name = '(case)', ended.status, NULL)) AS status
+        coalesce(judged.status, CASE WHEN ended.status = 'failed' AND ended.message IS NOT NULL THEN 'unreached' END,
+            CASE WHEN name = '(case)' THEN ended.status END) AS status
     FROM (
         SELECT DISTINCT case_id, name, verdict, nth FROM judged
         QUALIFY name <> '(case)' OR bool_and(name = '(case)') OVER (PARTITION BY case_id)

@@ -29,9 +29,9 @@ WITH ended AS (
     CROSS JOIN (SELECT * EXCLUDE (named), named = [] AS takes_all FROM plans)
     LEFT JOIN ended USING (run_id, case_id, repeat)
 ), sides AS (
-    SELECT *, coalesce(status, if(
-        selected AND (NOT closed OR count(status) OVER (PARTITION BY run_id) < planned), 'not_run', NULL
-    )) AS outcome
+    SELECT *, coalesce(status, CASE
+        WHEN selected AND (NOT closed OR count(status) OVER (PARTITION BY run_id) < planned) THEN 'not_run'
+    END) AS outcome
     FROM chosen
 )
 SELECT
@@ -43,7 +43,9 @@ FROM sides GROUP BY case_id, repeat;
 
 -- What a verdict that a case lacks counts as: NULL if the case ran to its end, and otherwise why it did not.
 CREATE OR REPLACE MACRO cut_short(case_status, case_message) AS
-CASE case_status WHEN 'passed' THEN NULL WHEN 'failed' THEN if(case_message IS NULL, NULL, 'unreached') ELSE case_status END;
+CASE case_status
+    WHEN 'passed' THEN NULL WHEN 'failed' THEN CASE WHEN case_message IS NOT NULL THEN 'unreached' END ELSE case_status
+END;
 
 -- Each verdict of the compared cases, with its `change` from run a to run b. One that `fails_gate` has regressed, is new
 -- and fails, or was removed from a case that is left with no verdict.
@@ -59,10 +61,10 @@ WITH both_ran AS (
 ), paired AS (
     SELECT
         case_id, repeat, name, dimensions, nth,
-        coalesce(x.status, if(y.status = 'not_applicable', NULL, cut_short(case_a, reason_a))) AS status_a,
-        coalesce(y.status, if(x.status = 'not_applicable', NULL, cut_short(case_b, reason_b))) AS status_b,
+        coalesce(x.status, CASE WHEN y.status = 'not_applicable' THEN NULL ELSE cut_short(case_a, reason_a) END) AS status_a,
+        coalesce(y.status, CASE WHEN x.status = 'not_applicable' THEN NULL ELSE cut_short(case_b, reason_b) END) AS status_b,
         x.expected AS expected_a, y.expected AS expected_b, x.actual AS actual_a, y.actual AS actual_b,
-        coalesce(y.message, if(y.actual IS NULL, reason_b, NULL)) AS message
+        coalesce(y.message, CASE WHEN y.actual IS NULL THEN reason_b END) AS message
     FROM (FROM judged WHERE run_id = a) AS x
     FULL JOIN (FROM judged WHERE run_id = b) AS y USING (case_id, repeat, name, dimensions, nth)
     JOIN both_ran USING (case_id, repeat)
@@ -92,8 +94,8 @@ SELECT
         WHEN status_a = 'not_applicable' AND status_b = 'not_applicable' THEN 'unchanged'
         WHEN status_a IS NULL OR status_a = 'not_applicable' THEN 'added'
         WHEN status_b = 'not_applicable' THEN 'removed'
-        WHEN status_a = 'passed' THEN if(status_b = 'passed', 'unchanged', 'regressed')
-        ELSE if(status_b = 'passed', 'fixed', 'still_failing')
+        WHEN status_a = 'passed' THEN CASE WHEN status_b = 'passed' THEN 'unchanged' ELSE 'regressed' END
+        ELSE CASE WHEN status_b = 'passed' THEN 'fixed' ELSE 'still_failing' END
     END AS change,
     status_a, status_b, expected_a, expected_b, actual_a, actual_b,
     change IN ('unchanged', 'still_failing')
@@ -124,7 +126,8 @@ WITH decided_twice AS (
 SELECT
     pairs, moved.cases, x.passed AS passed_a, x.rate AS rate_a, x.low AS low_a, x.high AS high_a,
     y.passed AS passed_b, y.rate AS rate_b, y.low AS low_b, y.high AS high_b,
-    difference, if(moved.low < -1, -1, moved.low) AS low, if(moved.high > 1, 1, moved.high) AS high,
+    difference, CASE WHEN moved.low < -1 THEN -1 ELSE moved.low END AS low,
+    CASE WHEN moved.high > 1 THEN 1 ELSE moved.high END AS high,
     cases_up AS cases_better, cases_down AS cases_worse, p_value,
     (SELECT count(*) FROM decided_twice WHERE whole) AS whole_cases
 FROM paired_differences('moves') AS moved, rates AS x, rates AS y WHERE x.measure = 'a' AND y.measure = 'b';
@@ -164,8 +167,8 @@ WITH produced AS (
 )
 SELECT label_of(name, dimensions) AS artifact, produced.*, x.text AS content_a, y.text AS content_b
 FROM produced
-LEFT JOIN contents AS x ON x.hash = if(change = 'unchanged', NULL, hash_a)
-LEFT JOIN contents AS y ON y.hash = if(change = 'unchanged', NULL, hash_b);
+LEFT JOIN contents AS x ON x.hash = CASE WHEN change = 'unchanged' THEN NULL ELSE hash_a END
+LEFT JOIN contents AS y ON y.hash = CASE WHEN change = 'unchanged' THEN NULL ELSE hash_b END;
 
 -- Each score's mean in both runs and its paired difference, over the finite values that both have, if any.
 CREATE OR REPLACE MACRO diff_score_stats(a, b) AS TABLE
@@ -192,7 +195,7 @@ WITH started AS (
     SELECT run_id, 'setting ' || setting.key, setting.value ->> '$'
     FROM started, json_each(data, '$.recipe.settings') AS setting
     UNION ALL
-    SELECT run_id, service || unnest([' model', ' dialect', if(starts_with(service, 'prompts/'), '', ' version')]),
+    SELECT run_id, service || unnest([' model', ' dialect', CASE WHEN starts_with(service, 'prompts/') THEN '' ELSE ' version' END]),
         unnest([model, dialect, version])
     FROM services WHERE run_id IN (SELECT unnest([a, b]))
 )

@@ -103,23 +103,23 @@ WITH partings AS (
         END AS category,
         coalesce(
             nullif(array_to_string(list_sort(list_intersect(split(prompt, ', '), revised)), ', '), ''),
-            if(prompt IS NULL, 'prompt', coalesce(included, 'input to ' || prompt))
+            CASE WHEN prompt IS NULL THEN 'prompt' ELSE coalesce(included, 'input to ' || prompt) END
         ) AS wording,
-        if(kind = 'chat' AND service = 'default', 'the model', service) AS callee
+        CASE WHEN kind = 'chat' AND service = 'default' THEN 'the model' ELSE service END AS callee
     FROM diff_cases(a, b) FULL JOIN examined USING (case_id, repeat) CROSS JOIN context
     WHERE (compared AND differs) OR starts_with(case_id, 'shared:')
 )
 SELECT
     case_id, repeat, category,
     CASE category
-        WHEN 'cases' THEN if(status_a IS NULL, 'case added', 'case removed')
-        WHEN 'unanswered' THEN if('not_run' IN (status_a, status_b), 'case not run', 'no answer from ' || callee)
+        WHEN 'cases' THEN CASE WHEN status_a IS NULL THEN 'case added' ELSE 'case removed' END
+        WHEN 'unanswered' THEN CASE WHEN 'not_run' IN (status_a, status_b) THEN 'case not run' ELSE 'no answer from ' || callee END
         WHEN 'request' THEN coalesce(nullif(array_to_string(list_sort(list_distinct([
-            if(field = 'messages', wording, field) FOR field IN fields
+            CASE WHEN field = 'messages' THEN wording ELSE field END FOR field IN fields
         ])), ', '), ''), 'request to ' || callee) || ' changed'
         WHEN 'calls' THEN concat('call to ', callee, ' ', parting, with_settings)
         WHEN 'shared' THEN shared_work || ' changed'
-        WHEN 'drift' THEN if(list_contains(revised, service), 'new version of ', 'drift in ') || callee
+        WHEN 'drift' THEN CASE WHEN list_contains(revised, service) THEN 'new version of ' ELSE 'drift in ' END || callee
         ELSE concat('suite logic changed', with_settings)
     END AS cause,
     step, kind, service, prompt, position_a, position_b, target_a, target_b, request_a, request_b, response_a, response_b,

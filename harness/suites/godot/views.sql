@@ -6,8 +6,8 @@ SELECT
     cells,
     count(is_pass(status)) AS total,
     count(*) FILTER (status = 'passed') AS passed,
-    count(*) FILTER (if(judged, expected = 'yes', status = 'passed')) AS always_yes,
-    count(*) FILTER (if(judged, expected = 'no', status = 'passed')) AS always_no,
+    count(*) FILTER (CASE WHEN judged THEN expected = 'yes' ELSE status = 'passed' END) AS always_yes,
+    count(*) FILTER (CASE WHEN judged THEN expected = 'no' ELSE status = 'passed' END) AS always_no,
     count(*) FILTER (judged AND expected = 'no' AND actual = 'yes') AS false_yes,
     count(*) FILTER (judged AND expected = 'yes' AND actual = 'no') AS false_no,
     count(*) - total AS undecided

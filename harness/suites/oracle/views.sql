@@ -31,7 +31,7 @@ WITH judged AS (
     SELECT
         run_id, case_id, repeat, style,
         any_value(actual) FILTER (field = 'oracle' AND status = 'passed') AS truth,
-        min(CASE WHEN status = 'failed' THEN if(field = 'oracle', 'oracle ' || actual, actual) END) AS setback,
+        min(CASE WHEN status = 'failed' THEN CASE WHEN field = 'oracle' THEN 'oracle ' || actual ELSE actual END END) AS setback,
         arg_min(message, field) AS reason,
         min(status) FILTER (NOT is_graded) AS stop
     FROM oracle_verdicts WHERE field IN ('oracle', 'utterance') GROUP BY ALL
@@ -81,10 +81,10 @@ CREATE OR REPLACE VIEW oracle_coverage AS
 WITH points AS (
     SELECT
         run_id, bool_or(outcome = 'golden') AS is_golden,
-        if(a.field = b.field, 'values', 'pairs of bands') AS unit,
-        if(a.field = b.field, a.field, a.field || ' x ' || b.field) AS fields,
-        if(a.field = b.field, a.expected, a.band) AS one,
-        if(a.field = b.field, '', b.band) AS other
+        CASE WHEN a.field = b.field THEN 'values' ELSE 'pairs of bands' END AS unit,
+        CASE WHEN a.field = b.field THEN a.field ELSE a.field || ' x ' || b.field END AS fields,
+        CASE WHEN a.field = b.field THEN a.expected ELSE a.band END AS one,
+        CASE WHEN a.field = b.field THEN '' ELSE b.band END AS other
     FROM oracle_arguments AS a
     JOIN oracle_arguments AS b USING (run_id, case_id, repeat)
     JOIN oracle_records USING (run_id, case_id, repeat)
@@ -103,7 +103,7 @@ LEFT JOIN (
 -- Each oracle-eval case's fault: none, extraction, calculation, both, stale truth, no answer, or why it is ungraded.
 CREATE OR REPLACE VIEW oracle_faults AS
 SELECT
-    run_id, case_id, repeat, style, if(is_graded, coalesce(decided_by, 'none'), status) AS fault,
+    run_id, case_id, repeat, style, CASE WHEN is_graded THEN coalesce(decided_by, 'none') ELSE status END AS fault,
     expected, actual, status, is_graded, message
 FROM oracle_verdicts WHERE field = 'final_value';
 

@@ -136,7 +136,7 @@ WITH timed AS (
 SELECT
     case_id[8:] AS work, count(*) AS calls, sum(prompt_tokens)::BIGINT AS prompt_tokens,
     sum(completion_tokens)::BIGINT AS completion_tokens,
-    if(count(live_ms) = count(*), sum(coalesce(duration_ms, live_ms)) / 1000, NULL) AS call_seconds,
+    CASE WHEN count(live_ms) = count(*) THEN sum(coalesce(duration_ms, live_ms)) / 1000 END AS call_seconds,
     any_value(value)::BIGINT AS documents_without_aliases
 FROM calls LEFT JOIN timed USING (request_hash, response_hash)
 LEFT JOIN (FROM scores WHERE run_id = run AND name = 'documents_without_aliases') USING (run_id, case_id)
@@ -147,7 +147,7 @@ WHERE run_id = run AND starts_with(case_id, 'shared:') GROUP BY ALL ORDER BY wor
 CREATE OR REPLACE MACRO paraphrase_gain_and_cost(run, other) AS TABLE
 SELECT
     groups, fully_consistent, a_dominant, b_dominant, mean_spread, queries, mrr, ndcg,
-    if(work = 0, 0, tokens) AS index_tokens, if(work = 0, 0, seconds) AS index_seconds
+    CASE WHEN work = 0 THEN 0 ELSE tokens END AS index_tokens, CASE WHEN work = 0 THEN 0 ELSE seconds END AS index_seconds
 FROM (
     SELECT
         count(*) AS groups, count(*) FILTER (diagnosis = 'consistent') AS fully_consistent,
@@ -164,7 +164,7 @@ CROSS JOIN (
 CROSS JOIN (
     SELECT
         count(*) AS work, sum(prompt_tokens + coalesce(completion_tokens, 0))::BIGINT AS tokens,
-        if(count(call_seconds) = count(*), sum(call_seconds), NULL) AS seconds
+        CASE WHEN count(call_seconds) = count(*) THEN sum(call_seconds) END AS seconds
     FROM paraphrase_index_cost(run)
 );
 
@@ -216,22 +216,21 @@ SELECT unnest(list_filter([
         WHEN b_dominant > a_dominant THEN
             format('Vocabulary gap (B) in {} of {} groups: the documents are not in the top {}, so no reranker can help. ',
                 b_dominant, groups, pool)
-            || if(expanded, 'Expansion has not closed it: try multilingual embeddings, or a better model for aliases.',
-                'Try document expansion (--set expand=true with the built-in retriever), or multilingual embeddings.')
+            || CASE WHEN expanded THEN 'Expansion has not closed it: try multilingual embeddings, or a better model for aliases.'
+                ELSE 'Try document expansion (--set expand=true with the built-in retriever), or multilingual embeddings.' END
         WHEN a_dominant > 0 THEN
             format('Ranking (A) in {} of {} groups: the documents are in the top {} but below rank {}. Try a reranker.',
                 a_dominant, groups, pool, narrow)
         ELSE format('None is needed: every diagnosed group finds its documents in the top {}.', narrow)
     END,
-    if(b_dominant BETWEEN 1 AND a_dominant,
-        format('Vocabulary gap (B) too, in {} of {} groups, where no reranker can help.', b_dominant, groups), NULL),
-    if(pool_possibly_truncated AND built_in,
-        format('At most {} documents matched a query, fewer than the pool, so the classes say little.', deepest_rank),
-        NULL),
-    if(nothing_found, 'No search found an expected document. Check that both sides use the same ids.', NULL),
-    if(incomplete > 0, format('Groups left out because a wording was not searched: {}.', incomplete), NULL),
-    if(unlabelled > 0, format('Groups left out because they expect no documents: {}.', unlabelled), NULL),
-    if(unanswered, 'Answers were not checked. With a model, --set answer=true checks them.', NULL)
+    CASE WHEN b_dominant BETWEEN 1 AND a_dominant
+        THEN format('Vocabulary gap (B) too, in {} of {} groups, where no reranker can help.', b_dominant, groups) END,
+    CASE WHEN pool_possibly_truncated AND built_in
+        THEN format('At most {} documents matched a query, fewer than the pool, so the classes say little.', deepest_rank) END,
+    CASE WHEN nothing_found THEN 'No search found an expected document. Check that both sides use the same ids.' END,
+    CASE WHEN incomplete > 0 THEN format('Groups left out because a wording was not searched: {}.', incomplete) END,
+    CASE WHEN unlabelled > 0 THEN format('Groups left out because they expect no documents: {}.', unlabelled) END,
+    CASE WHEN unanswered THEN 'Answers were not checked. With a model, --set answer=true checks them.' END
 ], lambda advice: advice IS NOT NULL)) AS remedy
 FROM (SELECT *, retriever IN ('lexical', 'vector', 'hybrid') AS built_in FROM paraphrase_runs WHERE run_id = run), seen;
 
