@@ -52,8 +52,15 @@ GAIN_AND_COST = """
 SELECT 'A' AS run, * FROM paraphrase_gain_and_cost(getvariable('baseline'), getvariable('run'))
 UNION ALL SELECT 'B', * FROM paraphrase_gain_and_cost(getvariable('run'), getvariable('baseline')) ORDER BY run"""
 
+WEAKEST_GROUPS = f"""
+SELECT {_GROUP_COLUMNS} FROM paraphrase_groups WHERE {_THIS_RUN}
+ORDER BY worst, ok / wordings, missing DESC, "group" LIMIT 30"""
+
 SUMMARY = {
     "Consistency": TOTALS,
+    "Groups, the 30 weakest": WEAKEST_GROUPS,
+    "Answers, the 30 weakest groups": f"{ANSWERS} LIMIT 30",
+    "Languages": f"FROM ({LANGUAGES}) ORDER BY recall_narrow, lang",
     "Metrics": METRICS,
     "Each side alone": SIDES,
     "Groups rescued or hurt": CHANGED_GROUPS,
