@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -152,6 +153,16 @@ def for_terminal(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def dollars(amount: float | None) -> str:
+    """A small amount keeps three digits, so that it never reads as nothing."""
+    if amount is None:
+        return "unknown"
+    if amount == 0 or amount >= 1:
+        return f"${amount:,.2f}"
+    digits = f"{amount:.{2 - math.floor(math.log10(amount))}f}"
+    return f"${digits[:4]}{digits[4:].rstrip('0')}"
 
 
 class Invalid(NamedTuple):

@@ -12,6 +12,7 @@ Exception
 BaseException
     CaseStopped         a call got no answer; `except Exception` cannot hide it
         Blocked         the service did not answer
+            OverBudget  the call could have passed the cap on spending
         Diverged        the recording does not hold the call
         Refused         the key, request or set-up is wrong
 """
@@ -80,6 +81,10 @@ class CaseStopped(BaseException):
 
 class Blocked(CaseStopped):
     status = "blocked"
+
+
+class OverBudget(Blocked):
+    pass
 
 
 class Diverged(CaseStopped):

@@ -187,6 +187,10 @@ class CallFinished(InCase):
     completion_tokens: int | None = None
     attempt: int | None = None
     duration_ms: float | None = None
+    cost: float | None = None
+    """What a model's answer cost when it was live, in US dollars."""
+    latency_ms: int | None = None
+    """How long a model's answer took when it was live."""
 
 
 class CallFailed(InCase):

@@ -118,14 +118,22 @@ def find_pyproject(folder: str | None = None) -> str | None:
 
 def harness_table(file: str) -> dict[str, Any]:
     """`[tool.harness]`, with underscores for the hyphens in its keys."""
-    import tomllib
-
     try:
         with open(file, encoding="utf-8-sig") as text:
-            table = tomllib.loads(text.read()).get("tool", {}).get("harness", {})
+            table = _parsed_table(text.read())
         return {name.replace("-", "_"): value for name, value in table.items()}
     except (ValueError, OSError, AttributeError) as error:
         raise InputError(f"Cannot read [tool.harness] in {file}: {error}") from error
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed_table(text: str) -> Any:
+    """Each test of a pytest session asks again."""
+    if "harness" not in text:
+        return {}
+    import tomllib
+
+    return tomllib.loads(text).get("tool", {}).get("harness", {})
 
 
 def _mentions_a_key(file: str) -> bool:

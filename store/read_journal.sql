@@ -16,7 +16,7 @@ FROM read_json($path, format = 'newline_delimited', maximum_object_size = $longe
     kind: 'VARCHAR', target: 'VARCHAR', occurrence: 'INTEGER', branch: 'VARCHAR', prompt: 'VARCHAR', source: 'VARCHAR',
     request_hash: 'VARCHAR', response_hash: 'VARCHAR', outcome_hash: 'VARCHAR', content_hash: 'VARCHAR',
     status_code: 'INTEGER', headers: 'MAP(VARCHAR, VARCHAR)', prompt_tokens: 'INTEGER', completion_tokens: 'INTEGER',
-    attempt: 'INTEGER', duration_ms: 'DOUBLE',
+    attempt: 'INTEGER', duration_ms: 'DOUBLE', cost: 'DOUBLE', latency_ms: 'INTEGER',
     expected: 'VARCHAR', actual: 'VARCHAR', decided_by: 'VARCHAR', value: 'DOUBLE',
     dimensions: 'MAP(VARCHAR, VARCHAR)', data: 'JSON',
     identity_hash: 'VARCHAR', model: 'VARCHAR', origin: 'VARCHAR', fresh: 'VARCHAR[]', answer: 'STRUCT(

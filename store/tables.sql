@@ -39,7 +39,9 @@ CREATE TABLE events (
     identity_hash VARCHAR,  -- of a request without the ids that a server made, if it holds any
     model VARCHAR,
     origin VARCHAR,  -- a hash of the host that was asked, or of a function's source
-    fresh VARCHAR[]  -- the values in a request that a replay may rename
+    fresh VARCHAR[],  -- the values in a request that a replay may rename
+    cost DOUBLE,  -- of a model's answer when it was live, in US dollars
+    latency_ms INTEGER  -- how long it took then
 );
 
 -- The exact text of each request, response and artifact, once however many runs hold it.

@@ -114,5 +114,6 @@ endpoint = together(
     click.option("--timeout", metavar="DURATION", help="How long a server may stay silent.  [default: 120s]"),
     click.option("--wait", metavar="DURATION", help="Ride out a cold start or an outage this long, such as 10m."),
     click.option("--rate", type=float, metavar="N", help="At most N requests a second to each endpoint."),
+    click.option("--budget", metavar="DOLLARS", help="Stop sending before this command could spend more."),
     click.option("--stream/--no-stream", default=None, help="Stream replies.  [default: on]"),
 )

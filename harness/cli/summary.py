@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from harness.cli.printing import FOR_PEOPLE, case_counts, print_rows, print_suite_summary, say, tell
-from harness.encoding import counted
+from harness.encoding import counted, dollars
 from harness.errors import HarnessError
 from harness.events import STATUSES
 from harness.results.gates import Check
@@ -85,6 +85,7 @@ def totals(result: RunResult) -> list[str]:
         f"  {case_counts(result.counts, result.total)}",
         f"  verdicts: {verdicts or 'none'}",
         f"  {calls}: {result.calls['live']} live, {result.calls['recording']} from a recording",
+        *spending(result),
         *([f"  renamed: {renamings(result.renamed)}"] if result.renamed else []),
         *(f"  not watched: a process started at {line}, without ctx.exec" for line in sorted(result.unwatched)),
         *(f"  answered by {who}" for who in result.answered_by),
@@ -98,6 +99,17 @@ def totals(result: RunResult) -> list[str]:
         verdict = ", as recorded" if result.reproduced else ", not as recorded" if result.recorded_digest else ""
         lines.append(f"  digest: {result.digest}{verdict}")
     return [*lines, f"  cassette: {result.cassette}"] if result.cassette_written else lines
+
+
+def spending(result: RunResult) -> Iterator[str]:
+    paid, saved = result.paid, result.saved
+    if paid.calls:
+        tokens = f"{paid.prompt_tokens:,} tokens in and {paid.completion_tokens:,} out"
+        amount = f"at least {dollars(paid.known)}" if paid.unpriced and paid.known else dollars(paid.cost)
+        lacking = f" (no price for {', '.join(sorted(paid.unpriced))})" if paid.unpriced else ""
+        yield f"  cost: {amount}{lacking}, for {tokens}"
+    if saved.cost:
+        yield f"  saved by recordings: {dollars(saved.cost)}"
 
 
 def renamings(counts: Mapping[str, int]) -> str:
@@ -117,6 +129,7 @@ def _as_row(result: RunResult) -> Rows:
         "live_calls": result.calls["live"],
         "recorded_calls": result.calls["recording"],
         "renamed": result.renamed.total(),
+        "cost": result.paid.cost,
         "answered_by": "; ".join(result.answered_by) or None,
     }
     return Rows(list(row), [tuple(row.values())])

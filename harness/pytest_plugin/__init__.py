@@ -82,6 +82,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="RUN",
         help="Compare the session with this run or cassette. A test that failed there too does not fail the session.",
     )
+    group.addoption("--harness-budget", metavar="DOLLARS", help="Stop sending before the session could spend more.")
     group.addoption("--harness-name", metavar="LABEL", help="The label of the session's run. By default, pytest.")
     group.addoption("--harness-store", metavar="FILE", help=f"The log. By default, the project's {DEFAULT_STORE}.")
     parser.addini("harness_capture", capture, type="bool", default=False)
@@ -98,7 +99,9 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
-    is_given = any(config.getoption(name) is not None for name in ("harness_baseline", "harness_name"))
+    is_given = any(
+        config.getoption(name) is not None for name in ("harness_baseline", "harness_name", "harness_budget")
+    )
     needs_checking = is_given or config.getoption("harness") == "resume" or config.getini("harness_volatile")
     if needs_checking and not workers.is_worker(config):
         importlib.import_module(_SESSION).check_options(config)

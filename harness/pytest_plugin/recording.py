@@ -13,7 +13,7 @@ from harness.integrations.loop import block_on
 from harness.project import BUNDLED
 from harness.pytest_plugin import outcomes, workers
 from harness.pytest_plugin.layout import FIXTURE, TEARDOWN, Home, working_in
-from harness.pytest_plugin.session import Project, project_at
+from harness.pytest_plugin.session import Project, budget_in, project_at
 from harness.pytest_plugin.tally import tally_of
 from harness.run.plan import Plan, RunOptions, plan_record, plan_replay
 from harness.run.result import CaseResult
@@ -143,6 +143,7 @@ class Recording:
         options = RunOptions(cassette=home.cassette, store=session.store, volatile=session.info.recipe.volatile)
         if session.info.mode == "replay":
             return plan_replay(suite, **options) if home.cassette.exists() else self._plan_without_cassette()
+        options["budget"] = budget_in(self.item.config)
         plan = plan_record(suite, reuse=session.info.policy.reuse, **options)
         self._keeps_answers = bool(plan.cassette and self._must_keep_answers(plan.cassette.header.origin.run_id))
         if self._keeps_answers:

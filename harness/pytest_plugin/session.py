@@ -4,14 +4,15 @@ import atexit
 import contextlib
 import functools
 import io
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
 from harness.cli.printing import case_counts
-from harness.cli.summary import print_comparison, renamings
+from harness.cli.summary import print_comparison, renamings, spending
 from harness.encoding import text_hash
 from harness.errors import HarnessError, LogError
 from harness.events import COMPLETE, Origin, Policy, Recipe, RunInfo
@@ -20,7 +21,7 @@ from harness.pytest_plugin.layout import root_of, store_of
 from harness.pytest_plugin.selection import Selection, captures, selection_of
 from harness.pytest_plugin.tally import tally_of
 from harness.results.gates import check_gates, settle_baseline
-from harness.run.plan import plan_record
+from harness.run.plan import budget_of, plan_record
 from harness.run.result import RunResult
 from harness.run.run import git_commit_once
 from harness.run.session import Session, Share, log_end, log_start
@@ -31,7 +32,11 @@ from harness.storage.journal import Journal, now
 from harness.storage.log import Log
 from harness.suite import Suite, compiled_patterns
 
+if TYPE_CHECKING:
+    from harness.run.costs import Budget
+
 _PROJECTS = pytest.StashKey[dict[Path, "Project"]]()
+_BUDGET = pytest.StashKey["Budget | None"]()
 _JOURNALS = pytest.StashKey[dict[str, Journal]]()
 _PAID = "the calls that are paid for"
 _RECORDINGS = """
@@ -62,6 +67,7 @@ def check_options(config: pytest.Config) -> None:
     store = store_of(root, config)
     try:
         compiled_patterns(config.getini("harness_volatile"))
+        budget_in(config)
         with contextlib.chdir(root), plan_record(Suite(SESSION, cases=()), **_whole(config, store)) as plan:
             pass
         if (baseline := config.getoption("harness_baseline")) is not None:
@@ -69,7 +75,16 @@ def check_options(config: pytest.Config) -> None:
         if config.getoption("harness") == "resume":
             shared["resumed"] = _find_what_to_resume(config, store)
     except HarnessError as error:
-        raise pytest.UsageError(str(error).replace("--baseline", "--harness-baseline")) from None
+        raise pytest.UsageError(re.sub("--(?=baseline|budget)", "--harness-", str(error))) from None
+
+
+def budget_in(config: pytest.Config) -> "Budget | None":
+    """Each worker has an equal share of the session's."""
+    if _BUDGET not in config.stash:
+        config.stash[_BUDGET] = budget = budget_of(config.getoption("harness_budget"))
+        if budget and workers.is_worker(config):
+            budget.amount /= vars(config)["workerinput"]["workercount"]
+    return config.stash[_BUDGET]
 
 
 def _whole(config: pytest.Config, store: Path) -> dict[str, Any]:
@@ -203,6 +218,7 @@ def _totals(result: RunResult, config: pytest.Config) -> Iterator[str]:
     yield f"Run {result.run_id}: {SESSION}, {result.mode}, {result.status}"
     yield f"  {case_counts(result.counts, result.total)}"
     yield f"  {calls}: {result.calls['live']} live, {result.calls['recording']} from a recording"
+    yield from spending(result)
     if result.renamed:
         yield f"  renamed: {renamings(result.renamed)}"
     yield from (f"  answered by {who}" for who in result.answered_by)

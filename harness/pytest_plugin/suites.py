@@ -19,6 +19,7 @@ from harness.events import SHARED, Recipe, Status, worst
 from harness.project import relative
 from harness.pytest_plugin import SuiteTests, outcomes, workers
 from harness.pytest_plugin.layout import root_of, store_of
+from harness.pytest_plugin.session import budget_in
 from harness.pytest_plugin.tally import tally_of
 from harness.run.execute import execute
 from harness.run.plan import Plan, RunOptions, default_cassette, plan_record, plan_replay
@@ -122,6 +123,7 @@ class SuiteCollector(pytest.Collector):
         store = Path(relative(store_of(self._root, self.config)))
         options = RunOptions(cassette=relative(self._cassette), store=store, settings=self._settings)
         if self._mode != "replay":
+            options["budget"] = budget_in(self.config)
             seed, repeat = self._recorded.seed, self._recorded.repeat
             return plan_record(
                 self._suite, reuse=self._mode != "record", only=only, seed=seed, repeat=repeat, **options

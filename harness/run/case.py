@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from harness.clock import monotonic
 from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, text_hash
-from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, Refused
+from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, OverBudget, Refused
 from harness.events import COMPLETE, SHARED, CallFailed, CallFinished, CaseEvent, Facts, Source, Status, VerdictRecorded
 from harness.integrations.guard import asking_line
 from harness.integrations.loop import hand_over, own_loop, where_it_can_await
@@ -32,6 +32,7 @@ from harness.run.renaming import MAY_HOLD_A_VALUE
 from harness.run.route import Route
 from harness.run.trace import Trace
 from harness.run.values import RenamedValues
+from harness.services.model import ModelRequest
 from harness.services.retry import Attempts
 from harness.services.service import Call, Declared, Request, Response, ServerIds, Service
 
@@ -195,16 +196,20 @@ class Case:
             if call is None:
                 attempts = self.run.routes.attempts(route.service, asked.request, **where)
                 try:
-                    response = await self._send(route, asked, attempts, place, where)
-                except Blocked:
-                    if (call := self._fall_back(route, asked)) is None:
-                        raise
+                    response, cost = await self._send(route, asked, attempts, place, where)
+                except Blocked as stop:
+                    call = self._fall_back(route, asked, stop)
                 else:
                     source, timing = "live", {"attempt": attempts.number or 1, "duration_ms": attempts.elapsed_ms()}
-                    call = self._stored(asked, route.service.stored(response))
+                    # A scripted answer's time measures no model, and would change its line in every recording.
+                    is_timed = isinstance(asked.request.outgoing, ModelRequest) and not route.is_scripted
+                    latency_ms = round(timing["duration_ms"]) if is_timed else None
+                    call = self._stored(asked, route.service.stored(response), cost, latency_ms)
         except CaseStopped as stop:
             self._log_stop(stop, route.service, where, asked.request, prompt)
             raise
+        if source == "recording" and self.run.plan.live.prices:
+            call = self.run.routes.repriced(call, asked.request)
         event = _as_asked(call, asked.branch or None, prompt).event(
             self.id, self.repeat, where["position"], source, **timing
         )
@@ -276,8 +281,9 @@ class Case:
         with self._numbering:
             return self._values().take(held, asked)
 
-    def _stored(self, asked: Asked, response: Response) -> Call:
-        call = Call(asked.step, asked.occurrence, asked.request, response, fresh=asked.fresh or None)
+    def _stored(self, asked: Asked, response: Response, cost: float | None = None, ms: int | None = None) -> Call:
+        fresh = asked.fresh or None
+        call = Call(asked.step, asked.occurrence, asked.request, response, fresh=fresh, cost=cost, latency_ms=ms)
         if self._renamed:
             call = self._renamed.with_recorded_ids(call)
         return call._replace(identity_hash=self._server_ids.identity_hash(call.request))
@@ -295,7 +301,7 @@ class Case:
                 raise Blocked(f"Call {number} was overridden with the status {override.status}.")
             override = route.service.stored(override)
             stored = call or self._stored(asked, override)
-            return stored._replace(response=override), "override"
+            return stored._replace(response=override, cost=None, latency_ms=None), "override"
         is_served = call and not (fork.is_live(number) or _is_stale(call, asked.request))
         return call if is_served else None, "recording"
 
@@ -325,11 +331,11 @@ class Case:
             return False  # The live calls that follow need the real one.
         return call.response.status < 500 and call.response.status not in _WORTH_ANOTHER_TRY
 
-    def _fall_back(self, route: Route, asked: Asked) -> Call | None:
+    def _fall_back(self, route: Route, asked: Asked, stop: Blocked) -> Call:
         held = self._recordings.get(route.fallback) if route.fallback is not None else None
         call = self._take(held, asked) if held else None
-        if call is None or _is_stale(call, asked.request):
-            return None
+        if call is None or _is_stale(call, asked.request) or isinstance(stop, OverBudget):
+            raise stop
         self.run.result.mode = "fallback"
         return call
 
@@ -344,18 +350,18 @@ class Case:
 
     async def _send(
         self, route: Route, asked: Asked, attempts: Attempts, place: Place, where: dict[str, Any]
-    ) -> Response:
+    ) -> tuple[Response, float | None]:
         service, request = route.service, asked.request
         if len(request.body) > MAX_REQUEST_BYTES:
             limit = f"the limit of {MAX_REQUEST_BYTES // MEGABYTE} MB"
             raise Refused(f"The request to {service.name} is over {limit}.", stops_run=False)
 
-        async def send() -> Response:
+        async def send() -> tuple[Response, float | None]:
             async with contextlib.nullcontext() if service.blocks else self._slot(place):
                 self._check_may_send(route)
                 # An answer that cannot be kept is not worth paying for.
                 self.run.journal.check()
-                return await service.send(request, attempts)
+                return await self.run.routes.send(service, request, attempts)
 
         token = current.set(Place(self, None, place.step, in_call=True))
         self._in_flight[attempts] = service.name, len(self.events)

@@ -15,7 +15,7 @@ from harness.suite import COMMAND, SERVE, is_a_program
 def resume_command(plan: Plan, run_id: str, given: Mapping[str, object]) -> str:
     """Repeats the flags that say how to reach the service, which the log does not keep."""
     flags = ["--no-stream"] if given.get("stream") is False else []
-    for name in ("base_url", "model", "dialect", "protocol", "timeout", "wait", "rate", "concurrency"):
+    for name in ("base_url", "model", "dialect", "protocol", "timeout", "wait", "rate", "concurrency", "budget"):
         flags += [f"--{name.replace('_', '-')}", str(given[name])] if given.get(name) is not None else []
     # The log lacks a command's secrets, so it must be given again.
     again = shlex.split(plan.recipe.suite_path) if MASK in plan.recipe.suite_path else []

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from harness.encoding import as_text
 from harness.errors import HarnessError
@@ -15,11 +15,14 @@ from harness.project import BUNDLED, DEFAULT_STORE
 from harness.run.fork import Fork, plan_fork
 from harness.run.trace import open_for_replay
 from harness.services.secrets import MASK
-from harness.services.settings import LiveSettings, load_settings
+from harness.services.settings import LiveSettings, load_settings, replay_settings
 from harness.storage.cassette import Cassette
 from harness.storage.exporting import SESSION, export_paid_calls, way_to_finish
 from harness.storage.log import Log
 from harness.suite import Suite, compiled_patterns, is_a_program
+
+if TYPE_CHECKING:
+    from harness.run.costs import Budget
 
 
 class RunOptions(TypedDict, total=False):
@@ -41,6 +44,7 @@ class RunOptions(TypedDict, total=False):
     stream: bool | None
     volatile: Sequence[str] | None
     paced: bool | None
+    budget: "float | str | Budget | None"
 
 
 class AlreadyFinished(HarnessError):
@@ -75,6 +79,7 @@ class Plan:
     folders: list[Path] = field(default_factory=list)
     """Where prompts/ and schemas/ are looked for."""
     fork: Fork | None = None
+    budget: "Budget | None" = None
     paced: bool = False
     """The proxy takes as long over a recorded answer as its server did."""
     proxied: dict[str, int] = field(default_factory=dict)
@@ -195,10 +200,7 @@ def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: Run
     label = options.get("name")
     if label is not None and (label.startswith("latest") or label.lower().endswith(".json") or not label.strip()):
         raise HarnessError(f"The name {label!r} could not be told from `latest` or a cassette. Choose another.")
-    if policy.replay and not policy.live:
-        live = LiveSettings(concurrency=max(1, options.get("concurrency") or LiveSettings().concurrency))
-    else:
-        live = load_settings(options)
+    live = replay_settings(options.get("concurrency")) if policy.replay and not policy.live else load_settings(options)
     if volatile := compiled_patterns(options.get("volatile") or ()):
         recipe = recipe.model_copy(
             update={"volatile": sorted({*recipe.volatile, *(each.pattern for each in volatile)})}
@@ -212,7 +214,17 @@ def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: Run
             f"--cassette {cassette}: a recording is JSON. `harness export RUN -o FILE.yaml` writes YAML."
         )
     folders, paced = [suite.folder, Path.cwd(), BUNDLED], bool(options.get("paced"))
-    return Plan(suite, recipe, mode, policy, store, cassette, label, live, folders=folders, paced=paced)
+    budget = budget_of(options.get("budget"))
+    return Plan(suite, recipe, mode, policy, store, cassette, label, live, folders=folders, paced=paced, budget=budget)
+
+
+def budget_of(given: "float | str | Budget | None") -> "Budget | None":
+    """Runs that are given one Budget share it."""
+    if given is None:
+        return None
+    from harness.run.costs import Budget
+
+    return given if isinstance(given, Budget) else Budget(given)
 
 
 def _recording(plan: Plan) -> Plan:

@@ -75,6 +75,38 @@ class Problem:
 
 
 @dataclass
+class Spending:
+    """On the answers of models, in US dollars."""
+
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    known: float = 0
+    unpriced: set[str] = field(default_factory=set)
+    """The models that have no price."""
+
+    @property
+    def cost(self) -> float | None:
+        return None if self.unpriced else self.known
+
+    def count(self, call: CallFinished) -> None:
+        self.calls += 1
+        self.prompt_tokens += call.prompt_tokens or 0
+        self.completion_tokens += call.completion_tokens or 0
+        if call.cost is None:
+            self.unpriced.add(call.model or call.name)
+        else:
+            self.known += call.cost
+
+    def add(self, other: "Spending") -> None:
+        self.calls += other.calls
+        self.prompt_tokens += other.prompt_tokens
+        self.completion_tokens += other.completion_tokens
+        self.known += other.known
+        self.unpriced |= other.unpriced
+
+
+@dataclass
 class RunResult:
     run_id: str
     mode: Mode
@@ -91,6 +123,10 @@ class RunResult:
     verdicts: Counter[str] = field(default_factory=Counter)
     calls: Counter[str] = field(default_factory=Counter)
     """By source: live, recording or override."""
+    paid: Spending = field(default_factory=Spending)
+    """The live calls."""
+    saved: Spending = field(default_factory=Spending)
+    """The calls that a recording answered."""
     renamed: Counter[str] = field(default_factory=Counter)
     """How many recorded values had another in their place, by kind: time, uuid or volatile."""
     answered_by: list[str] = field(default_factory=list)
@@ -111,13 +147,19 @@ class RunResult:
     def reproduced(self) -> bool:
         return self.digest is not None and self.digest == self.recorded_digest
 
+    def count_calls(self, events: list[CaseEvent]) -> None:
+        for event in events:
+            if type(event) is CallFinished:
+                self.calls[event.source] += 1
+                if event.model and event.source != "override":
+                    (self.paid if event.source == "live" else self.saved).count(event)
+
     def count(self, case: CaseResult) -> None:
         status = case.finished.status
         self.counts[status] += 1
+        self.count_calls(case.events)
         for event in case.events:
-            if type(event) is CallFinished:
-                self.calls[event.source] += 1
-            elif type(event) is VerdictRecorded:
+            if type(event) is VerdictRecorded:
                 self.verdicts[event.status] += 1
         if status == "passed":
             return

@@ -3,16 +3,20 @@
 import asyncio
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from harness.errors import Blocked, CaseStopped, Diverged, Refused
 from harness.events import AttemptFailed, CallFinished, Facts, ServiceIdentified
 from harness.integrations.loop import hand_over
 from harness.run.plan import Plan
+from harness.services.model import ModelRequest
 from harness.services.retry import AttemptError, Attempts
-from harness.services.service import SCRIPTED, Request, Service
+from harness.services.service import SCRIPTED, Call, Request, Response, Service
 from harness.storage.cassette import Cassette
 from harness.storage.journal import Journal
+
+if TYPE_CHECKING:
+    from harness.run.costs import Prices
 
 
 class Route(NamedTuple):
@@ -28,6 +32,10 @@ class Route(NamedTuple):
     """Consulted as well in `ctx.shared`, since the cases that `--only` keeps in the cassette rest on that work."""
     unavailable: CaseStopped | None = None
     """Why no call can go out live."""
+
+    @property
+    def is_scripted(self) -> bool:
+        return SCRIPTED in (self.facts or {}).get("answered_by", "")
 
 
 class Routes:
@@ -66,7 +74,7 @@ class Routes:
     def credit(self, route: Route, request: Request, answer: CallFinished) -> None:
         """Names the model that gave an answer. An endpoint's own is named only once it has given one."""
         facts, service = route.facts or {}, route.service.name
-        usual, is_scripted = facts.get("model"), SCRIPTED in facts.get("answered_by", "")
+        usual, is_scripted = facts.get("model"), route.is_scripted
         asked = getattr(request.outgoing, "fields", {}).get("model")
         if usual and usual in (asked, answer.model):
             self.note(service, facts)
@@ -74,6 +82,28 @@ class Routes:
             name, who = f"{service}/{answer.model}", f"{answer.model} ({SCRIPTED})" if is_scripted else answer.model
             recorded = self.recorded.get(name) if answer.source == "recording" else None
             self.note(name, recorded or {"model": answer.model, "answered_by": who})
+
+    async def send(self, service: Service, request: Request, attempts: Attempts) -> tuple[Response, float | None]:
+        """Makes a live call within the budget. With the response comes its cost, where there is a price."""
+        plan, asked, url = self._plan, request.outgoing, service.location(request)
+        send = functools.partial(service.send, request, attempts)
+        if not (url and (plan.live.prices or plan.budget or url.startswith("https:"))):
+            return await send(), None
+        meter = self.prices.meter(service.name, str(asked.fields.get("model")), url)
+        return await (plan.budget.spend(meter, asked, send) if plan.budget else meter.measure(asked.protocol, send))
+
+    def repriced(self, call: Call, asked: Request) -> Call:
+        """A recorded answer at the project's price of today, so that a replay shows what an older run cost."""
+        if not isinstance(model := asked.outgoing, ModelRequest) or call.response.status != 200:
+            return call
+        cost = self.prices.own_cost(asked.service, model, call.response)
+        return call if cost is None else call._replace(cost=cost)
+
+    @functools.cached_property
+    def prices(self) -> "Prices":
+        from harness.run.costs import Prices
+
+        return Prices(self._plan.live.prices)
 
     def note_the_rest(self) -> None:
         """Endpoints whose own model gave no answer. A replay still needs to know what they were."""

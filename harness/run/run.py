@@ -15,7 +15,6 @@ from harness.context import Context
 from harness.errors import HarnessError, LogError, Refused
 from harness.events import (
     SHARED,
-    CallFinished,
     CaseFinished,
     Origin,
     RunFinished,
@@ -274,7 +273,7 @@ class Run:
             # The terminal and JUnit quote its verdicts, which may hold what it only later sent as a credential.
             case = case._replace(events=[self._without_secrets(event) for event in events])
         if key[0].startswith(SHARED):
-            self.result.calls.update(event.source for event in events if isinstance(event, CallFinished))
+            self.result.count_calls(events)
             if status != "passed":
                 self.result.notes.append(f"{key[0]} {status}: {case.reason()}")
         else:
@@ -311,7 +310,7 @@ class Run:
         result, journal = self.result, self.journal
         for case in list(self.open_cases):
             # Unfinished, but its calls were made.
-            result.calls.update(event.source for event in case.events if isinstance(event, CallFinished))
+            result.count_calls(case.events)
         self.routes.note_the_rest()
         result.answered_by = who_answered(self.routes.facts)
         journal.append(RunFinished(status=result.status, outcome_hash=result.digest, kind=result.mode))

@@ -63,6 +63,8 @@ class Share:
             ours.counts[status] += count
         ours.verdicts.update(theirs.verdicts)
         ours.calls.update(theirs.calls)
+        ours.paid.add(theirs.paid)
+        ours.saved.add(theirs.saved)
         ours.renamed.update(theirs.renamed)
         ours.unwatched |= theirs.unwatched
         ours.answered_by = sorted({*ours.answered_by, *theirs.answered_by})

@@ -196,9 +196,11 @@ def _run_shards(plan: Plan, address: str, scratch: Path) -> list[Done]:
     with client:
         if not (count := sum(client.nthreads().values())):
             raise HarnessError(f"The Dask scheduler at {address} has no workers.")
-        options: Any = plan.live.model_dump(exclude={"endpoints"}, exclude_unset=True)
+        options: Any = plan.live.model_dump(exclude={"endpoints", "prices"}, exclude_unset=True)
         if plan.live.rate:
             options["rate"] = plan.live.rate / count
+        if plan.budget:
+            options["budget"] = plan.budget.amount / count
         recipes = (plan.recipe.model_copy(update={"shard": (number, count)}) for number in range(1, count + 1))
         jobs = [Job(Path.cwd(), scratch, recipe, plan.policy, plan.cassette_path, options) for recipe in recipes]
         # In a closure, since Dask takes a tuple among a task's arguments apart.

@@ -157,6 +157,9 @@ class ModelEndpoint(_ModelServer):
             )
         return super().change_since(recorded)
 
+    def location(self, request: Request) -> str:
+        return self.address.api_root
+
     def _project_model(self) -> str | None:
         """The one that pyproject.toml or the suite names."""
         project, declared = self.registry.project, self.declared.declared
@@ -281,6 +284,9 @@ class OwnServer(_ModelServer):
             if _SCRIPTED_OWNER in CHAT.models(loads(listed.body)).values():
                 return {"answered_by": SCRIPTED}
         return {}
+
+    def location(self, request: Request) -> str:
+        return str(request.outgoing.written.url).partition("?")[0]
 
     def _addressed(self, asked: ModelRequest) -> HttpRequest:
         assert asked.written is not None

@@ -73,6 +73,12 @@ class Response:
             self._answer = protocol.answer(self.json())
         return self._answer
 
+    def reported_cost(self) -> float | None:
+        """Of a model's reply, in US dollars. Gateways such as OpenRouter put it beside the counts, in any protocol."""
+        usage = self.json().get("usage")
+        cost = usage.get("cost") if isinstance(usage, dict) else None
+        return float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None
+
 
 class Connection(NamedTuple):
     """How a client of the code's own would have connected."""
@@ -112,12 +118,14 @@ class Call(NamedTuple):
     prompt: str | None = None
     identity_hash: str | None = None
     fresh: list[str] | None = None
+    cost: float | None = None
+    latency_ms: int | None = None
 
     @classmethod
     def of(cls, event: CallFinished) -> "Call":
         request = Request(event.kind, event.name, event.target, event.request, origin=event.origin)
         response = Response(event.status_code, event.response, event.headers)
-        extras = event.branch, event.prompt, event.identity_hash, event.fresh
+        extras = event.branch, event.prompt, event.identity_hash, event.fresh, event.cost, event.latency_ms
         return cls(event.step, event.occurrence, request, response, *extras)
 
     def event(self, case_id: str, repeat: int, position: str, source: Source, **timing: Any) -> CallFinished:
@@ -144,12 +152,13 @@ class Call(NamedTuple):
             headers=None if response.headers is None else dict(response.headers),
             response_hash=response_hash,
             response=response.body,
-            **(model_fields(request, response) or {"outcome_hash": response_hash}),
+            latency_ms=self.latency_ms,
+            **(model_fields(request, response, self.cost) or {"outcome_hash": response_hash}),
             **timing,
         )
 
 
-def model_fields(request: Request, response: Response) -> dict[str, Any] | None:
+def model_fields(request: Request, response: Response, cost: float | None = None) -> dict[str, Any] | None:
     """What the log holds of a model's reply beside its body. None for any other."""
     if (protocol := STORED_AS.get((request.kind, request.target))) is None:
         return None
@@ -165,6 +174,7 @@ def model_fields(request: Request, response: Response) -> dict[str, Any] | None:
             "answer": _answer_row(answer, *details) if protocol.kind == "chat" else None,
             "prompt_tokens": prompt_tokens,
             "completion_tokens": completion_tokens,
+            "cost": response.reported_cost() if cost is None else cost,
         }
     except MALFORMED:
         # A refused or an imported call can hold any body, such as an error page.
@@ -271,6 +281,10 @@ class Service:
     async def send(self, request: Request, attempts: "Attempts") -> Response:
         """Makes the call for real, or raises Blocked or Refused."""
         raise NotImplementedError
+
+    def location(self, request: Request) -> str:
+        """The URL of the model that a request is for, on which its price depends. Empty for any other request."""
+        return ""
 
     def stored(self, response: Response) -> Response:
         """The copy of a live response that is logged, and that a replay serves."""

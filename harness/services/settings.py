@@ -15,6 +15,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -77,6 +78,29 @@ class EndpointSettings(BaseModel):
 _OF_AN_ENDPOINT = set(EndpointSettings.model_fields)
 
 
+class Price(BaseModel):
+    """In US dollars: for a million tokens, for an hour of a pod, or as a provider lists it."""
+
+    model_config = EndpointSettings.model_config
+
+    input: NonNegativeFloat | None = None
+    output: NonNegativeFloat | None = None
+    cached: NonNegativeFloat | None = None
+    per_hour: NonNegativeFloat | None = None
+    provider: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_of_one_kind(cls, values: object) -> object:
+        given = {name.replace("-", "_").lower(): values[name] for name in values} if isinstance(values, dict) else {}
+        if set(given) not in ({"input", "output"}, {"input", "output", "cached"}, {"per_hour"}, {"provider"}):
+            raise ValueError(
+                'give { input = 2.5, output = 10 } for a million tokens, { per-hour = 0.69 } or { provider = "openai" }'
+                ". Put a name that holds a dot in quotes"
+            )
+        return given
+
+
 class LiveSettings(EndpointSettings):
     timeout: Seconds = Field(default=120, gt=0)
     """How long a server may stay silent."""
@@ -89,6 +113,8 @@ class LiveSettings(EndpointSettings):
     stream: bool = True
     concurrency: int = Field(default=8, ge=1, le=10_000)
     endpoints: dict[str, EndpointSettings] = {}
+    prices: dict[str, Price] = {}
+    """By model, or by endpoint."""
 
     @field_validator("endpoints")
     @classmethod
@@ -127,6 +153,13 @@ def load_settings(flags: Mapping[str, object]) -> LiveSettings:
         elif text := os.environ.get(variable(DEFAULT, field), "").strip():
             values[field], places[field] = text, variable(DEFAULT, field)
     return _validated(LiveSettings, values, places)
+
+
+def replay_settings(concurrency: int | None) -> LiveSettings:
+    """Nothing in the environment can change a replay, or stop it. The project's prices still apply."""
+    project_file, values = project_settings(Path.cwd())
+    given = {"prices": values.get("prices", {})} | ({"concurrency": max(1, concurrency)} if concurrency else {})
+    return _validated(LiveSettings, given, {"prices": f"{project_file}: [tool.harness] prices"})
 
 
 def project_settings(folder: Path) -> tuple[str | None, dict[str, Any]]:

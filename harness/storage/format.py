@@ -123,6 +123,10 @@ def interaction_lines(key: CaseKey, calls: Sequence[Call]) -> bytes:
             place["identity"] = call.identity_hash
         if call.fresh:
             place["fresh"] = call.fresh
+        if call.cost is not None:
+            place["cost"] = call.cost
+        if call.latency_ms is not None:
+            place["ms"] = call.latency_ms
         status, text, headers = call.response.status, call.response.body, call.response.headers
         responses.append(
             {
@@ -161,6 +165,8 @@ def read_call(interaction: dict[str, Any]) -> Call:
         place.get("prompt"),
         place.get("identity"),
         place.get("fresh"),
+        place.get("cost"),
+        place.get("ms"),
     )
 
 

@@ -21,7 +21,7 @@ SELECT
     status_code, attempt AS attempts, duration_ms, prompt_tokens, completion_tokens,
     request_hash, response_hash, outcome_hash, requests.text AS request, responses.text AS response, logged_at,
     coalesce(events.model, answers.model) AS model, answers.text, reasoning, refusal, tool_calls, finish_reason,
-    cached_tokens, reasoning_tokens
+    cached_tokens, reasoning_tokens, cost, latency_ms
 FROM events
 LEFT JOIN answers USING (response_hash)
 LEFT JOIN bodies AS requests ON requests.hash = request_hash
