@@ -18,18 +18,9 @@ from harness.integrations.loop import where_it_can_await
 from harness.integrations.place import standing_at
 from harness.project import leaves_its_folder
 from harness.services.function import Function, FunctionService, call_request, call_result
-from harness.services.model import (
-    MAX_TOKENS,
-    TEMPERATURE,
-    ModelEndpoint,
-    ModelRequest,
-    Reply,
-    Schema,
-    protocol_of,
-    question_for,
-    read_reply,
-)
+from harness.services.model import MAX_TOKENS, TEMPERATURE, ModelEndpoint, ModelRequest, protocol_of, question_for
 from harness.services.protocols import EMBEDDINGS
+from harness.services.replies import Reply, Schema, read_reply
 from harness.services.service import Endpoint, HttpRequest
 from harness.services.settings import DEFAULT
 from harness.services.tool import ExecResult, Files, Tool, ToolService, exec_request

@@ -20,18 +20,10 @@ from harness.errors import Blocked, CaseStopped, HarnessError, InputError, Inval
 from harness.events import EXIT_CODES, Facts, worst
 from harness.manifest import Manifest, bundled_manifest
 from harness.results.rows import COLOURS
-from harness.services.model import (
-    ModelEndpoint,
-    ModelRequest,
-    Reply,
-    Schema,
-    protocol_of,
-    question_for,
-    read_reply,
-    shows_thinking,
-)
+from harness.services.model import ModelEndpoint, ModelRequest, protocol_of, question_for
 from harness.services.protocols import CHAT
 from harness.services.protocols.openai_chat import DIALECTS
+from harness.services.replies import Reply, Schema, read_reply, shows_thinking
 from harness.services.retry import Attempts
 from harness.services.secrets import Secrets
 from harness.services.service import Endpoint, Registry, Response

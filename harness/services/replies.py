@@ -1,0 +1,158 @@
+"""What `ctx.chat` returns, and the checks that a reply must pass whatever the server made of its constraints."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+from pydantic import BaseModel, ValidationError
+
+from harness.encoding import dumps, loads, problems_in
+from harness.errors import InvalidReply
+from harness.services.protocols.base import CHOICE_KEY, Answer, Protocol, Question, ToolCall
+from harness.services.service import Response
+
+_IGNORED = "The server probably ignored the constraint; `harness doctor` checks that."
+_PROBLEMS_SHOWN = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    """With `choices`, exactly one of them."""
+    data: Any
+    """With `schema`, the valid JSON, or an instance if the schema is a pydantic model. None with tool calls."""
+    tool_calls: list[ToolCall]
+    finish_reason: str | None
+    message: dict[str, Any]
+    """The assistant's message, ready to be added to a conversation."""
+    raw: dict[str, Any]
+    """The whole reply, as the server gave it."""
+    reasoning: str = ""
+
+
+class Schema(NamedTuple):
+    json: dict[str, Any]
+    model: type[BaseModel] | None = None
+
+    @classmethod
+    def of(cls, schema: Mapping[str, Any] | type[BaseModel]) -> "Schema":
+        """Raises ValueError for a broken schema, before a call is paid for."""
+        if isinstance(schema, type):
+            return cls(_model_schema(schema), schema)
+        _validator(dumps(schema))
+        return cls(dict(schema))
+
+
+def schema_problems(schema: Mapping[str, Any], value: object) -> list[str]:
+    """Each way in which `value` breaks a JSON Schema, as "field: cause", in a stable order."""
+    errors = _validator(dumps(schema)).iter_errors(value)
+    return sorted(f"{error.json_path.removeprefix('$.')}: {error.message[:300]}" for error in errors)
+
+
+def read_reply(
+    protocol: Protocol, question: Question, response: Response, schema: Schema | None, *, check: bool
+) -> Reply:
+    """Raises InvalidReply unless `check` is off. A server can ignore a constraint and still answer 200."""
+    answer, raw = response.answer(protocol), response.json()
+    text, data, tool_calls = answer.text, None, []
+    if question.thinking and "</think>" in text:
+        text = text.partition("</think>")[2].lstrip()
+    if check:
+        _check_ending(protocol, question, answer, text)
+        tool_calls = [
+            call._replace(arguments=_parsed(call.arguments, f"The call of {call.name}")) for call in answer.tool_calls
+        ]
+    only_calls_tools = tool_calls and not text.strip() and question.choices is None
+    if check and not only_calls_tools:
+        _check_text(answer, text)
+        if question.choices is not None:
+            text = _chosen(text, question.choices, wrapped=protocol.wraps_choice(question.dialect))
+        elif schema is not None:
+            data = _conforming(text, schema)
+    return Reply(text, data, tool_calls, answer.finish_reason, protocol.message(raw), raw, answer.reasoning)
+
+
+def _check_ending(protocol: Protocol, question: Question, answer: Answer, text: str) -> None:
+    may_hide_it = question.dialect in protocol.hides_truncation
+    if answer.finish_reason == "length" or (may_hide_it and answer.usage.completion_tokens == question.max_tokens):
+        _invalid("truncated", "The reply was truncated at the token cap; max_tokens raises it.", text.rstrip())
+    if answer.refusal or answer.finish_reason == "content_filter":
+        _invalid("refusal", f"The model or its filter refused: {answer.refusal or answer.finish_reason}", text)
+
+
+def _check_text(answer: Answer, text: str) -> None:
+    if not text.strip():
+        if answer.reasoning:
+            advice = "Check the server's reasoning parser."
+            _invalid("empty", f"The content is empty and the reasoning field is not. {advice}")
+        _invalid("empty", "The reply has no content.")
+    if "think>" in text and shows_thinking(text):
+        _invalid("thinking", "Thinking leaked into the reply. Check that the server can switch it off.", text)
+
+
+def shows_thinking(text: str) -> bool:
+    """Some models leave the opening tag to their template. Tags that a reply only quotes are not thinking."""
+    before, closed, _ = text.partition("</think>")
+    is_quoted = "<think>" in before or before.endswith(("`", "'")) or text.lstrip().startswith(('{"', "{\n", '["'))
+    return text.lstrip().startswith("<think>") or bool(closed and not is_quoted)
+
+
+def _invalid(by: str, reason: str, output: str = "") -> NoReturn:
+    raise InvalidReply(reason, output=output, by=by)
+
+
+def _parsed(text: str, what: str, advice: str = "") -> Any:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not a JSON number")
+
+    try:
+        return loads(text, parse_constant=refuse)
+    except ValueError as error:
+        _invalid("json", f"{what} is not valid JSON ({error}). {advice}".strip(), text)
+
+
+def _chosen(text: str, choices: Sequence[str], *, wrapped: bool) -> str:
+    word = text.strip()
+    if wrapped and word.startswith("{"):
+        answer = _parsed(word, "The reply", _IGNORED)
+        word = answer[CHOICE_KEY] if answer.keys() == {CHOICE_KEY} else word
+    if word not in choices:
+        _invalid("choice", f"The reply {text[:80]!r} is not one of {', '.join(choices)}. {_IGNORED}", text)
+    return word
+
+
+def _conforming(text: str, schema: Schema) -> Any:
+    data = _parsed(text, "The reply", _IGNORED)
+    if schema.model is None:
+        problems = schema_problems(schema.json, data)
+    else:
+        try:
+            return schema.model.model_validate_json(text, strict=True)
+        except ValidationError as error:
+            problems = [f"{problem.field or '$'}: {problem.cause}" for problem in problems_in(error)]
+    if problems:
+        _invalid("schema", f"The reply breaks the schema. {'; '.join(problems[:_PROBLEMS_SHOWN])}", text)
+    return data
+
+
+@functools.cache
+def _model_schema(model: type[BaseModel]) -> dict[str, Any]:
+    return model.model_json_schema()
+
+
+@functools.lru_cache(maxsize=256)
+def _validator(schema_text: str) -> Any:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    schema = json.loads(schema_text)
+    kind = validator_for(schema, default=Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"the schema is not valid at {error.json_path}: {error.message}") from None
+    # An empty registry, so that a $ref never reaches the network.
+    return kind(schema, registry=Registry())
