@@ -65,8 +65,8 @@ class ByTheToken(Meter):
         except MALFORMED:
             return None
 
-    def _of_counts(self, protocol: Protocol, reply: usage: Usage) -> float | None:
-        return self.of_usage(usage)
+    def _of_counts(self, protocol: Protocol, response: Response) -> float | None:
+        return self.of_usage(response.answer(protocol).usage)
 
     def most(self, asked: ModelRequest) -> float | None:
         body = dumps(asked.fields)
@@ -107,7 +107,7 @@ class ListPrice(ByTheToken):
         counts = Counts(input_tokens=usage.prompt_tokens, output_tokens=usage.completion_tokens or 0)
         return float(self._model.calc_price(counts, self._provider).total_price)
 
-    def _of_counts(self, protocol: Protocol, reply: usage: Usage) -> float | None:
+    def _of_counts(self, protocol: Protocol, response: Response) -> float | None:
         from genai_prices.data_snapshot import get_snapshot
 
         if (reported := response.reported_cost()) is not None:
