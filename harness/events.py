@@ -71,6 +71,10 @@ class Recipe(Frozen):
     exports: dict[str, str] = {}
     volatile: list[str] = Field(default=[], exclude_if=operator.not_)
     """The patterns of `--volatile`."""
+    trial: str | None = Field(default=None, exclude_if=operator.not_)
+    """Such as "--limit 5", where that chose the cases in `only`. A replay does not take them for the suite."""
+    judge: str | None = Field(default=None, exclude_if=operator.not_)
+    """The model that judges where the judge's own settings name none."""
 
 
 def compares_runs(summary_sql: str) -> bool:

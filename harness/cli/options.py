@@ -84,6 +84,8 @@ paced = click.option("--paced", is_flag=True, help="The proxy takes as long over
 
 selecting = together(
     click.option("--only", multiple=True, metavar="ID", help="Take this case alone. Repeat it for several."),
+    click.option("--limit", type=click.IntRange(1), metavar="N", help="Take the first N cases."),
+    click.option("--sample", type=click.IntRange(1), metavar="N", help="Take N cases, drawn by the run's seed."),
     click.option("--shard", callback=_shard, metavar="I/N", help="Take the I-th of N stable shares of the cases."),
     click.option("--cluster", metavar="ADDRESS", help="Hand the shards to this Dask scheduler."),
 )
@@ -109,6 +111,7 @@ gating = together(
 endpoint = together(
     click.option("--base-url", metavar="URL", help="Or pod:ID[:PORT], serverless:ID, balancer:ID.  [HARNESS_BASE_URL]"),
     click.option("--model", help="Needed if the server offers several.  [HARNESS_MODEL]"),
+    click.option("--judge", metavar="MODEL", help="The model that ctx.judge asks.  [HARNESS_JUDGE_MODEL]"),
     click.option("--dialect", type=click.Choice(list(DIALECTS)), help="The kind of server, if detection is wrong."),
     click.option("--protocol", type=click.Choice(list(PROTOCOLS)), help="The model API.  [default: by the address]"),
     click.option("--timeout", metavar="DURATION", help="How long a server may stay silent.  [default: 120s]"),

@@ -133,9 +133,9 @@ def _loader(suite: str | None, command: list[str] | None, given: dict[str, Any])
     if suite is not None:
         raise click.UsageError(f"Give either the suite {suite!r} or a command after --.")
     is_fork = given.get("live_from") or given.get("overrides")
-    if given.get("shard") or given.get("cluster") or (given.get("only") and not is_fork):
+    if any(map(given.get, ("limit", "sample", "shard", "cluster"))) or (given.get("only") and not is_fork):
         raise click.UsageError(
-            "A command runs as a whole, so it takes no --shard or --cluster, and --only in a fork alone."
+            "A command runs as a whole: it takes no --limit, --sample, --shard or --cluster, and --only just in a fork."
         )
     from harness.run.program import command_suite
 

@@ -93,8 +93,7 @@ def totals(result: RunResult) -> list[str]:
     if result.mode == "fallback":
         lines.append("  not a live run: the service was down, and the cassette answered in its place")
     if result.recipe.only or result.recipe.shard:
-        shard = result.recipe.shard
-        lines.append(f"  part of the suite: {f'shard {shard[0]}/{shard[1]}' if shard else 'the selected cases'}")
+        lines.append(f"  part of the suite: {_part(result)}")
     if result.digest:
         verdict = ", as recorded" if result.reproduced else ", not as recorded" if result.recorded_digest else ""
         lines.append(f"  digest: {result.digest}{verdict}")
@@ -110,6 +109,12 @@ def spending(result: RunResult) -> Iterator[str]:
         yield f"  cost: {amount}{lacking}, for {tokens}"
     if saved.cost:
         yield f"  saved by recordings: {dollars(saved.cost)}"
+
+
+def _part(result: RunResult) -> str:
+    recipe = result.recipe
+    which = f"shard {recipe.shard[0]}/{recipe.shard[1]}" if recipe.shard else recipe.trial or "the selected cases"
+    return f"{which}, {result.total // recipe.repeat:,} of {result.suite_size:,}" if result.suite_size else which
 
 
 def renamings(counts: Mapping[str, int]) -> str:

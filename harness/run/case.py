@@ -426,7 +426,9 @@ class Case:
 
     def _diverge(self, step: str, explain: Callable[[], str]) -> NoReturn:
         if self.recorded is None and not isinstance(self.run.plan.cassette, Trace):
-            raise Diverged("The cassette does not hold this case.")
+            trial = self.run.plan.cassette.header.recipe.trial if self.run.plan.cassette is not None else None
+            why = f" It was recorded with {trial}; a replay with that option takes just those cases." if trial else ""
+            raise Diverged(f"The cassette does not hold this case.{why}")
         if self.recorded and (stop := self.recorded.stop(step)):
             raise Blocked(stop["message"]) if stop["status"] == "blocked" else Refused(stop["message"], stops_run=False)
         # Only the first miss is shown, and explaining thousands in one case would take quadratic time.

@@ -11,11 +11,13 @@ from harness.run.plan import Plan, default_cassette
 from harness.services.secrets import MASK, Secrets
 from harness.suite import COMMAND, SERVE, is_a_program
 
+_LIVE_FLAGS = ("base_url", "model", "judge", "dialect", "protocol", "timeout", "wait", "rate", "concurrency", "budget")
+
 
 def resume_command(plan: Plan, run_id: str, given: Mapping[str, object]) -> str:
     """Repeats the flags that say how to reach the service, which the log does not keep."""
     flags = ["--no-stream"] if given.get("stream") is False else []
-    for name in ("base_url", "model", "dialect", "protocol", "timeout", "wait", "rate", "concurrency", "budget"):
+    for name in _LIVE_FLAGS:
         flags += [f"--{name.replace('_', '-')}", str(given[name])] if given.get(name) is not None else []
     # The log lacks a command's secrets, so it must be given again.
     again = shlex.split(plan.recipe.suite_path) if MASK in plan.recipe.suite_path else []
@@ -27,7 +29,7 @@ def diff_command(plan: Plan, run_id: str) -> str:
 
 
 def replay_command(plan: Plan) -> str:
-    return _running("replay", plan)
+    return _running("replay", plan, *(plan.recipe.trial or "").split())
 
 
 def record_command(plan: Plan) -> str:
@@ -40,7 +42,9 @@ def record_command(plan: Plan) -> str:
             fields[name].get_default(call_default_factory=True)
         ):
             words += ["--set", f"{name}={as_text(value)}"]
-    words += [word for case_id in recipe.only for word in ("--only", case_id)]
+    named = [word for case_id in recipe.only for word in ("--only", case_id)]
+    words += recipe.trial.split() if recipe.trial else named
+    words += ["--judge", recipe.judge] if recipe.judge else []
     return _running("record", plan, "--reuse", *words)
 
 

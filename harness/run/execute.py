@@ -30,6 +30,8 @@ def record(
     reuse: bool = False,
     on_outage: Literal["block", "replay"] = "block",
     only: Sequence[str] = (),
+    limit: int | None = None,
+    sample: int | None = None,
     shard: tuple[int, int] | None = None,
     seed: int = 0,
     repeat: int = 1,
@@ -39,7 +41,16 @@ def record(
     loaded = load_suite(suite)
     return execute(
         plan_record(
-            loaded, reuse=reuse, on_outage=on_outage, only=only, shard=shard, seed=seed, repeat=repeat, **options
+            loaded,
+            reuse=reuse,
+            on_outage=on_outage,
+            only=only,
+            limit=limit,
+            sample=sample,
+            shard=shard,
+            seed=seed,
+            repeat=repeat,
+            **options,
         )
     )
 
@@ -48,6 +59,8 @@ def replay(
     suite: Suite | str | Path,
     *,
     only: Sequence[str] = (),
+    limit: int | None = None,
+    sample: int | None = None,
     shard: tuple[int, int] | None = None,
     live: Sequence[str] = (),
     live_from: int | None = None,
@@ -60,7 +73,15 @@ def replay(
     """
     return execute(
         plan_replay(
-            load_suite(suite), only=only, shard=shard, live=live, live_from=live_from, overrides=overrides, **options
+            load_suite(suite),
+            only=only,
+            limit=limit,
+            sample=sample,
+            shard=shard,
+            live=live,
+            live_from=live_from,
+            overrides=overrides,
+            **options,
         )
     )
 
@@ -123,6 +144,7 @@ async def _execute(plan: Plan, watchers: tuple[Watcher, ...], stops: list[Callab
     run = Run(plan, 0, tell_watchers)
     selection = Selection(plan.suite, plan.recipe, run.settings)
     run.result.total = selection.count * plan.recipe.repeat
+    run.result.suite_size = len(selection.ids)
     for watcher in watchers:
         watcher.started(run.result.total)
     main = asyncio.current_task()

@@ -140,4 +140,5 @@ def _with_other_cases(old: Cassette, writer: CassetteWriter, header: Header) -> 
     # A shard stays one, so that it can still be merged.
     is_in_shard = shard and all(shard_of(case_id, shard[1]) == shard[0] for case_id in taken)
     recipe = header.recipe.model_copy(update={"only": only, "shard": shard if is_in_shard else header.recipe.shard})
+    recipe = recipe.model_copy(update={"trial": (recipe.trial or old.header.recipe.trial) if only else None})
     return header.model_copy(update={"recipe": recipe, "services": dict(sorted(services.items()))})

@@ -13,6 +13,7 @@ from harness.errors import HarnessError
 from harness.events import COMPLETE, SHARED, Facts, Mode, Policy, Recipe
 from harness.project import BUNDLED, DEFAULT_STORE
 from harness.run.fork import Fork, plan_fork
+from harness.run.selection import as_trial
 from harness.run.trace import open_for_replay
 from harness.services.secrets import MASK
 from harness.services.settings import LiveSettings, load_settings, replay_settings
@@ -35,6 +36,9 @@ class RunOptions(TypedDict, total=False):
     concurrency: int | None
     base_url: str | None
     model: str | None
+    judge: str | None
+    default_judge: str | None
+    """Judges in place of `model`, unless the judge has a model or an address of its own."""
     dialect: str | None
     protocol: str | None
     timeout: float | str | None
@@ -103,6 +107,8 @@ def plan_record(
     reuse: bool = False,
     on_outage: Literal["block", "replay"] = "block",
     only: Sequence[str] = (),
+    limit: int | None = None,
+    sample: int | None = None,
     shard: tuple[int, int] | None = None,
     seed: int = 0,
     repeat: int = 1,
@@ -112,6 +118,7 @@ def plan_record(
         raise HarnessError("--repeat must be at least 1, and --seed a whole number from 0 to 2**63 - 1.")
     settings = suite.read_settings(options.get("settings") or {})
     recipe = _recipe(suite, Recipe(suite="", suite_path="", seed=seed, repeat=repeat, shard=shard), settings, only)
+    recipe = as_trial(suite, recipe, limit, sample)
     policy = Policy(reuse=reuse, fallback=on_outage == "replay")
     return _recording(_plan(suite, recipe, "reuse" if reuse else "record", policy, options))
 
@@ -120,6 +127,8 @@ def plan_replay(
     suite: Suite,
     *,
     only: Sequence[str] = (),
+    limit: int | None = None,
+    sample: int | None = None,
     shard: tuple[int, int] | None = None,
     live: Sequence[str] = (),
     live_from: int | None = None,
@@ -133,7 +142,10 @@ def plan_replay(
         # A setting that the suite has dropped since is no reason to refuse its cassette.
         kept = {name: value for name, value in recorded.settings.items() if name in suite.settings.model_fields}
         settings = suite.read_settings(kept | dict(options.get("settings") or {}))
-        recipe = _recipe(suite, recorded.model_copy(update={"shard": shard or recorded.shard}), settings, only)
+        # Cases that someone named are what the cassette is of. A trial is only a start on the whole suite.
+        named = [] if recorded.trial or limit or sample else recorded.only
+        base = recorded.model_copy(update={"shard": shard or recorded.shard, "only": named, "trial": None})
+        recipe = as_trial(suite, _recipe(suite, base, settings, only), limit, sample)
         if live_from is None and not overrides:
             plan = _plan(suite, recipe, "rerun" if live else "replay", Policy(replay=True, live=list(live)), options)
         else:
@@ -197,6 +209,8 @@ def _recipe(suite: Suite, base: Recipe, settings: dict[str, Any], only: Sequence
 def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: RunOptions) -> Plan:
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"unexpected option {min(unknown)!r}")
+    if judge := options.get("judge") or options.get("default_judge") or recipe.judge:
+        recipe, options["default_judge"] = recipe.model_copy(update={"judge": judge}), judge
     label = options.get("name")
     if label is not None and (label.startswith("latest") or label.lower().endswith(".json") or not label.strip()):
         raise HarnessError(f"The name {label!r} could not be told from `latest` or a cassette. Choose another.")
@@ -279,7 +293,7 @@ def _check_same_recipe(recipe: Recipe, cassette: Cassette) -> None:
     if changed := [option for option in before if _differs(now.get(option, before[option]), before[option])]:
         was = " ".join(option + json.dumps(before[option], ensure_ascii=False) for option in changed)
         raise HarnessError(
-            f"--only keeps the other cases of {cassette.path}, which were recorded with {was}. "
+            f"{recipe.trial or '--only'} keeps the other cases of {cassette.path}, which were recorded with {was}. "
             "Use the same, or name another cassette with --cassette."
         )
 

@@ -115,6 +115,8 @@ class RunResult:
     cassette: Path
     total: int
     """How many cases the run set out to run, counting repeats."""
+    suite_size: int | None = None
+    """How many cases the suite has, taken or not."""
     status: RunStatus = "interrupted"
     digest: str | None = None
     recorded_digest: str | None = None

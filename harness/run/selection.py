@@ -1,12 +1,13 @@
 """Which cases a run takes."""
 
 import difflib
+import heapq
 from collections.abc import Iterator
 
 from pydantic import BaseModel
 
 from harness.encoding import text_hash
-from harness.errors import InputError
+from harness.errors import HarnessError, InputError
 from harness.events import SHARED, Recipe
 from harness.project import explained
 from harness.suite import CaseData, Suite
@@ -27,7 +28,7 @@ class Selection:
         self.ids: set[str] = set()
         """Of every case in the suite, taken or not."""
         self.count = 0
-        for case_id, case in self._read():
+        for case_id, case in _read(suite, settings):
             if case_id in self.ids:
                 raise InputError(f"The suite {suite.name!r} has two cases with the id {case_id!r}.")
             if case_id.startswith(SHARED):
@@ -49,7 +50,7 @@ class Selection:
     def __iter__(self) -> Iterator[tuple[str, CaseData]]:
         if self.count <= _KEPT_IN_MEMORY:
             return iter(self._kept)
-        return (item for item in self._read() if self.takes(item[0]))
+        return (item for item in _read(self._suite, self._settings) if self.takes(item[0]))
 
     def release(self) -> None:
         self._kept.clear()
@@ -58,9 +59,27 @@ class Selection:
         shard = self._recipe.shard
         return (not self._only or case_id in self._only) and (not shard or shard_of(case_id, shard[1]) == shard[0])
 
-    def _read(self) -> Iterator[tuple[str, CaseData]]:
-        with explained(f"Cannot read the cases of suite {self._suite.name!r}"):
-            yield from self._suite.read_cases(self._settings)
+
+def as_trial(suite: Suite, recipe: Recipe, limit: int | None, sample: int | None) -> Recipe:
+    """Narrows a recipe to the first cases, or to a sample. A larger sample with the same seed holds a smaller one."""
+    option, count = ("--limit", limit) if sample is None else ("--sample", sample)
+    if count is None:
+        return recipe
+    if recipe.only or None not in (limit, sample):
+        raise HarnessError("Give one of --only, --limit and --sample.")
+    if count < 1:
+        raise HarnessError(f"{option} must be at least 1.")
+    ids = [case_id for case_id, _ in _read(suite, suite.settings_from(recipe.settings))]
+    if count >= len(ids):
+        return recipe
+    if sample:
+        ids = heapq.nsmallest(count, ids, key=lambda case_id: text_hash("sample", str(recipe.seed), case_id))
+    return recipe.model_copy(update={"only": sorted(ids[:count]), "trial": f"{option} {count}"})
+
+
+def _read(suite: Suite, settings: BaseModel) -> Iterator[tuple[str, CaseData]]:
+    with explained(f"Cannot read the cases of suite {suite.name!r}"):
+        yield from suite.read_cases(settings)
 
 
 def shard_of(case_id: str, shards: int) -> int:

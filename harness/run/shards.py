@@ -171,6 +171,7 @@ def run_shard(job: Job) -> Done:
             **options,
         )
     if plan:
+        plan.recipe = plan.recipe.model_copy(update={"trial": recipe.trial})
         if not policy.replay and (policy.reuse or policy.fallback) and job.cassette.exists():
             plan.policy, plan.cassette = policy, plan.resources.enter_context(Cassette(job.cassette))
         execute(plan)

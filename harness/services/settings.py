@@ -32,6 +32,8 @@ from harness.services.secrets import SECRET_NAME
 
 DEFAULT = "default"
 """The endpoint that a call goes to unless it names another."""
+JUDGE = "judge"
+"""The endpoint that `ctx.judge` asks."""
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -76,6 +78,7 @@ class EndpointSettings(BaseModel):
 
 
 _OF_AN_ENDPOINT = set(EndpointSettings.model_fields)
+_ONLY_FLAGS = ("judge", "default_judge")
 
 
 class Price(BaseModel):
@@ -115,6 +118,10 @@ class LiveSettings(EndpointSettings):
     endpoints: dict[str, EndpointSettings] = {}
     prices: dict[str, Price] = {}
     """By model, or by endpoint."""
+    judge: str | None = None
+    """From `--judge`, which comes before the judge endpoint's own model."""
+    default_judge: str | None = None
+    """The judge's model in place of `model`, where it shares the default endpoint."""
 
     @field_validator("endpoints")
     @classmethod
@@ -135,7 +142,10 @@ class LiveSettings(EndpointSettings):
             return self
         stated = self.endpoints.get(name, EndpointSettings()).model_dump()
         found = {field: variable(name, field) for field in stated if os.environ.get(variable(name, field), "").strip()}
-        return _validated(EndpointSettings, stated | {field: os.environ[found[field]] for field in found}, found)
+        stated |= {field: os.environ[found[field]] for field in found}
+        if name == JUDGE and self.judge:
+            stated["model"] = self.judge
+        return _validated(EndpointSettings, stated, found)
 
 
 def variable(endpoint: str, field: str) -> str:
@@ -147,10 +157,12 @@ def variable(endpoint: str, field: str) -> str:
 def load_settings(flags: Mapping[str, object]) -> LiveSettings:
     project_file, values = project_settings(Path.cwd())
     places = {field: f"{project_file}: [tool.harness] {field}" for field in values}
+    if misplaced := next((places[field] for field in _ONLY_FLAGS if field in values), None):
+        raise HarnessError(f"{misplaced}: give the judge's `model` under [tool.harness.endpoints.judge].")
     for field in LiveSettings.model_fields:
         if flags.get(field) is not None:
             values[field], places[field] = flags[field], f"--{field.replace('_', '-')}"
-        elif text := os.environ.get(variable(DEFAULT, field), "").strip():
+        elif field not in _ONLY_FLAGS and (text := os.environ.get(variable(DEFAULT, field), "").strip()):
             values[field], places[field] = text, variable(DEFAULT, field)
     return _validated(LiveSettings, values, places)
 
@@ -177,6 +189,7 @@ def _validated(model: type[S], values: dict[str, Any], places: dict[str, str]) -
         cause = first.cause
         if first.type == "extra_forbidden":
             known = [*EndpointSettings.model_fields] if inner else [*model.model_fields, *MANIFEST_KEYS]
+            known = [name for name in known if name not in _ONLY_FLAGS]
             cause = f"there is no such setting; the settings are {', '.join(known)}"
             if (name := [field, *inner][-1]) == "key" or SECRET_NAME.search(name):
                 cause = "keys come only from the environment. Remove it, and set HARNESS_API_KEY"
@@ -240,6 +253,8 @@ def stated_settings(name: str, declared: EndpointSettings, settings: LiveSetting
     """An endpoint's settings over the suite's own. One with no address shares the default endpoint's."""
     stated = declared.model_dump() | settings.endpoint(name).model_dump(include=_OF_AN_ENDPOINT, exclude_none=True)
     if stated["base_url"] is None:
+        if name == JUDGE:
+            stated["model"] = stated["model"] or settings.default_judge
         stated = {field: value or getattr(settings, field) for field, value in stated.items()}
     return EndpointSettings(**stated)
 
