@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     )
     from harness.integrations.recorded import recorded
     from harness.project import load_object
-    from harness.results.api import Diff, diff, query
+    from harness.results.api import Diff, compare, diff, query
     from harness.run.execute import record, replay, resume
     from harness.run.result import RunResult
     from harness.services.backend import Backend, BackendError, BackendFailed, BackendRefused
@@ -55,6 +55,7 @@ __all__ = [
     "RunResult",
     "Suite",
     "Tool",
+    "compare",
     "diff",
     "load_object",
     "query",
@@ -73,7 +74,7 @@ __all__ = [
 _HOMES = {
     "errors": "Blocked Diverged Exhausted FunctionFailed HarnessError InputError InvalidReply Refused Rejected",
     "run.execute": "record replay resume",
-    "results.api": "Diff diff query",
+    "results.api": "Diff compare diff query",
     "services.backend": "Backend BackendError BackendFailed BackendRefused",
     "context": "Context",
     "services.service": "Endpoint",

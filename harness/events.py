@@ -104,6 +104,24 @@ class Policy(Frozen):
     fallback: bool = False
 
 
+class Axes(Frozen):
+    """What a group varies."""
+
+    models: list[str] = []
+    vary: dict[str, list[str]] = {}
+
+
+class Group(Frozen):
+    """A run's place among those that one command made, one for each combination."""
+
+    id: str
+    name: str | None = None
+    cassette: str
+    """The suite's own, after which those of the runs are named."""
+    axes: Axes
+    member: int
+
+
 class RunInfo(Frozen):
     mode: Mode
     label: str | None = None
@@ -112,6 +130,7 @@ class RunInfo(Frozen):
     recipe: Recipe
     origin: Origin
     policy: Policy = Policy()
+    group: Group | None = None
 
 
 class RunStarted(Frozen):

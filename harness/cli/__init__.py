@@ -28,6 +28,7 @@ SECTIONS = {
         "show": ("reading", "Show a run's cases, or one case as a transcript."),
         "matrix": ("matrix", "Show verdicts as a matrix."),
         "diff": ("diff", "Compare two runs: what changed, why, and whether it is noise."),
+        "compare": ("compare", "Compare models or settings: pass rate, cost and latency."),
         "sql": ("reading", "Query the log."),
         "report": ("reading", "Write a run, or a pair, as one HTML file."),
     },

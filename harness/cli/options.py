@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import json
 import re
 from collections.abc import Callable
 from fractions import Fraction
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from harness.encoding import as_text
 from harness.project import DEFAULT_STORE
 from harness.results.rows import FORMATS
 from harness.services.protocols import PROTOCOLS
@@ -31,6 +33,25 @@ def _pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> di
     if bad := next((value for value in values if "=" not in value), None):
         raise click.BadParameter(f"{bad!r} is not key=value")
     return dict(value.split("=", 1) for value in values)
+
+
+def _varied(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
+    varied: dict[str, list[str]] = {}
+    for key, equals, text in (value.partition("=") for value in values):
+        try:
+            listed = json.loads(text) if text.startswith("[") else [word.strip() for word in text.split(",")]
+        except ValueError as error:
+            raise click.BadParameter(f"the values of {key} are not a JSON list: {error}") from None
+        if not (equals and text and listed):
+            raise click.BadParameter(f"{key!r} is not KEY=A,B")
+        varied.setdefault(key, []).extend(map(as_text, listed))
+    return varied
+
+
+def _only_one(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> str | None:
+    if values[1:]:
+        raise click.BadParameter("this command takes one model")
+    return values[0] if values else None
 
 
 def _overrides(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[int, int | str]:
@@ -67,6 +88,7 @@ running = together(
     click.option("--set", "settings", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="A suite setting."),
     click.option("--volatile", multiple=True, metavar="REGEX", help="Values that differ in every run."),
     click.option("--concurrency", type=click.IntRange(1, 10_000), help="Cases at a time.  [default: 8]"),
+    click.option("--budget", metavar="DOLLARS", help="Stop sending before this command could spend more."),
     output_format,
 )
 
@@ -108,15 +130,26 @@ gating = together(
     click.option("--baseline", metavar="RUN", help="Pass unless `diff` from this run or cassette would fail."),
 )
 
-endpoint = together(
+_reaching = together(
     click.option("--base-url", metavar="URL", help="Or pod:ID[:PORT], serverless:ID, balancer:ID.  [HARNESS_BASE_URL]"),
-    click.option("--model", help="Needed if the server offers several.  [HARNESS_MODEL]"),
     click.option("--judge", metavar="MODEL", help="The model that ctx.judge asks.  [HARNESS_JUDGE_MODEL]"),
     click.option("--dialect", type=click.Choice(list(DIALECTS)), help="The kind of server, if detection is wrong."),
     click.option("--protocol", type=click.Choice(list(PROTOCOLS)), help="The model API.  [default: by the address]"),
     click.option("--timeout", metavar="DURATION", help="How long a server may stay silent.  [default: 120s]"),
     click.option("--wait", metavar="DURATION", help="Ride out a cold start or an outage this long, such as 10m."),
     click.option("--rate", type=float, metavar="N", help="At most N requests a second to each endpoint."),
-    click.option("--budget", metavar="DOLLARS", help="Stop sending before this command could spend more."),
     click.option("--stream/--no-stream", default=None, help="Stream replies.  [default: on]"),
 )
+
+_MODEL = "Needed if the server offers several.  [HARNESS_MODEL]"
+
+endpoint = together(click.option("--model", multiple=True, callback=_only_one, help=_MODEL), _reaching)
+
+grouping = together(
+    click.option(
+        "--vary", multiple=True, callback=_varied, metavar="KEY=A,B", help="A run for each value of a setting."
+    ),
+    click.option("--model", "models", multiple=True, metavar="TEXT", help=f"Repeat it to compare models. {_MODEL}"),
+    _reaching,
+)
+"""As `endpoint`, for a command that can make a group of runs."""

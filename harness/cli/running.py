@@ -12,13 +12,21 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 import click
 
 from harness.cli import options
-from harness.cli.printing import progress_bar, tell
-from harness.cli.summary import next_steps, print_checks, print_comparison, print_result
+from harness.cli.printing import FOR_PEOPLE, progress_bar, say, tell
+from harness.cli.summary import (
+    next_steps,
+    print_checks,
+    print_comparison,
+    print_group,
+    print_result,
+    print_summary_rows,
+)
 from harness.errors import HarnessError
-from harness.events import EXIT_CODES
+from harness.events import EXIT_CODES, RunStatus, worst
 from harness.results.gates import check_gates, gated_status, settle_baseline
 from harness.run.execute import Watcher, execute, load_again
-from harness.run.plan import AlreadyFinished, Plan, plan_record, plan_replay, plan_resume
+from harness.run.groups import note_group, plan_resumed_runs, plan_runs
+from harness.run.plan import AlreadyFinished, Plan, plan_record, plan_replay
 from harness.run.result import RunResult
 from harness.suite import Suite, is_a_program, load_suite
 
@@ -47,7 +55,7 @@ class TakesACommand(click.Command):
 @options.selecting
 @options.running
 @options.gating
-@options.endpoint
+@options.grouping
 def record(suite: str | None, command: list[str] | None, **given: Any) -> None:
     """Run SUITE live, log it, and write its cassette.
 
@@ -56,7 +64,14 @@ def record(suite: str | None, command: list[str] | None, **given: Any) -> None:
     With `-- COMMAND` in place of SUITE, runs any program through a proxy. Its exit code is the verdict.
     """
     load = _loader(suite, command, given)
-    _run(lambda **rest: plan_record(load(), **rest), **given)
+
+    def make_plans(**rest: Any) -> list[Plan]:
+        plans = plan_runs(plan_record, load(), recalls=rest["reuse"], **rest)
+        if plans[0].group and (rest["vary"] or rest["models"][1:]):
+            note_group(plans[0].group)
+        return plans
+
+    _run(make_plans, **given)
 
 
 @click.command(cls=TakesACommand)
@@ -67,7 +82,7 @@ def record(suite: str | None, command: list[str] | None, **given: Any) -> None:
 @options.selecting
 @options.running
 @options.gating
-@options.endpoint
+@options.grouping
 def replay(suite: str | None, command: list[str] | None, **given: Any) -> None:
     """Run SUITE from its cassette alone: no network, no engine, no key.
 
@@ -76,7 +91,7 @@ def replay(suite: str | None, command: list[str] | None, **given: Any) -> None:
     With `-- COMMAND` in place of SUITE, runs a program whose model calls the cassette answers.
     """
     load = _loader(suite, command, given)
-    _run(lambda **rest: plan_replay(load(), **rest), **given)
+    _run(lambda **rest: plan_runs(plan_replay, load(), recalls=True, **rest), **given)
 
 
 @click.command(cls=TakesACommand)
@@ -96,7 +111,7 @@ def resume(run: str | None, command: list[str] | None, **given: Any) -> None:
         return load_again(reference) if command is None else _loader(None, command, given)()
 
     try:
-        _run(lambda **rest: plan_resume(run, load, **rest), **given)
+        _run(lambda **rest: plan_resumed_runs(run, load, **rest), **given)
     except AlreadyFinished as finished:
         if given["junit"] or given["baseline"] or given["fail_under"] is not None:
             raise HarnessError(f"{finished} Give --junit and the gates to `harness replay` instead.") from None
@@ -122,7 +137,7 @@ def serve(port: int, records: bool, reuse: bool, on_outage: Literal["block", "re
     if not records and (reuse or on_outage == "replay"):
         raise click.UsageError("--reuse and --on-outage need --record.")
     plan = functools.partial(plan_record, reuse=reuse, on_outage=on_outage) if records else plan_replay
-    _run(lambda **rest: plan(serving_suite(port, given["cassette"]), **rest), **given)
+    _run(lambda **rest: [plan(serving_suite(port, given["cassette"]), **rest)], **given)
 
 
 def _loader(suite: str | None, command: list[str] | None, given: dict[str, Any]) -> Callable[[], Suite]:
@@ -143,7 +158,7 @@ def _loader(suite: str | None, command: list[str] | None, given: dict[str, Any])
 
 
 def _run(
-    make_plan: Callable[..., Plan],
+    make_plans: Callable[..., list[Plan]],
     *,
     format: str,
     junit: Path | None,
@@ -152,29 +167,60 @@ def _run(
     cluster: str | None = None,
     **given: Any,
 ) -> NoReturn:
+    ended: list[tuple[Plan, RunResult, RunStatus]] = []
     with _reporting(junit) as report, contextlib.ExitStack() as held:
-        # What a suite prints is no part of the result. The bar swaps stderr for one that prints above it.
+        # What a suite prints is no part of the result.
         with contextlib.redirect_stdout(sys.stderr):
-            plan = held.enter_context(make_plan(**given))
-        baseline_id = None if baseline is None else settle_baseline(plan, baseline)
-        is_program = is_a_program(plan.recipe.suite_path)
-        if is_program and format == "table":
-            # Stdout is the program's own, and may be piped on.
-            click.get_current_context().with_resource(contextlib.redirect_stdout(sys.stderr))
-        bar: AbstractContextManager[list[Watcher]] = contextlib.nullcontext([]) if is_program else progress_bar()
-        with bar as watchers, contextlib.redirect_stdout(sys.stderr):
-            result = _execute(plan, cluster, [*watchers, report] if report else watchers)
-        print_result(result, format)
-        checks = check_gates(result, fail_under, baseline_id, functools.partial(print_comparison, format))
+            plans = [held.enter_context(plan) for plan in make_plans(**given)]
+        if cluster and plans[0].group:
+            raise HarnessError("--cluster spreads one run. Name one cassette of the group with --cassette.")
+        baselines = [None if baseline is None else settle_baseline(plan, baseline) for plan in plans]
+        for plan, baseline_id in zip(plans, baselines, strict=True):
+            ended.append((plan, *_run_one(plan, format, report, fail_under, baseline_id, cluster)))
+            if ended[-1][2] == "interrupted":
+                break
         if report:
-            report.write(result, checks)
-    if baseline or fail_under is not None:
-        print_checks(result, checks, format)
+            report.finish()
+    if format not in FOR_PEOPLE:
+        print_summary_rows([result for _, result, _ in ended], format)
+    elif group := plans[0].group:
+        print_group(plans[0].store, group.id, format)
     # A cluster's run is finished through its cassette, as its notes say.
-    if not cluster or result.mode == "replay":
-        for line in next_steps(plan, result, given):
-            tell(line)
-    raise click.exceptions.Exit(EXIT_CODES[gated_status(result, checks)])
+    steps = (
+        list(next_steps(plan, result, given)) for plan, result, _ in ended if not cluster or result.mode == "replay"
+    )
+    for line in next(filter(None, steps), ()):
+        tell(line)
+    statuses = [status for *_, status in ended if status != "interrupted"]
+    raise click.exceptions.Exit(EXIT_CODES[worst(statuses) if len(statuses) == len(ended) else "interrupted"])
+
+
+def _run_one(
+    plan: Plan,
+    format: str,
+    report: "JUnit | None",
+    fail_under: Fraction | None,
+    baseline_id: str | None,
+    cluster: str | None,
+) -> tuple[RunResult, RunStatus]:
+    """With the result comes its status under the gates."""
+    is_program = is_a_program(plan.recipe.suite_path)
+    if is_program and format == "table":
+        # Stdout is the program's own, and may be piped on.
+        click.get_current_context().with_resource(contextlib.redirect_stdout(sys.stderr))
+    if plan.group:
+        say(f"\n== {plan.label} ==", format)
+    # The bar swaps stderr for one that prints above it.
+    bar: AbstractContextManager[list[Watcher]] = contextlib.nullcontext([]) if is_program else progress_bar()
+    with bar as watchers, contextlib.redirect_stdout(sys.stderr):
+        result = _execute(plan, cluster, [*watchers, report] if report else watchers)
+    print_result(result, format)
+    checks = check_gates(result, fail_under, baseline_id, functools.partial(print_comparison, format))
+    if report:
+        report.add(result, checks, plan.label if plan.group else None)
+    if baseline_id or fail_under is not None:
+        print_checks(result, checks, format)
+    return result, gated_status(result, checks)
 
 
 def _execute(plan: Plan, cluster: str | None, watchers: list[Watcher]) -> RunResult:

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -21,9 +22,7 @@ if TYPE_CHECKING:
 
 
 def print_result(result: RunResult, format: str, *, suite_summary: bool = True, problems: bool = True) -> None:
-    if format not in FOR_PEOPLE:
-        print_rows(_as_row(result), format)
-    elif suite_summary and result.recipe.summary and result.logged and result.calls:
+    if format in FOR_PEOPLE and suite_summary and result.recipe.summary and result.logged and result.calls:
         try:
             with Log.open(result.store, patience=1) as log:
                 print_suite_summary(log, result.run_id, format)
@@ -32,6 +31,23 @@ def print_result(result: RunResult, format: str, *, suite_summary: bool = True, 
             tell(f"The suite's own summary is left out. {error}")
     for line in [*(_problems(result) if problems else ()), *totals(result), *result.notes]:
         say(line, format)
+
+
+def print_summary_rows(results: Sequence[RunResult], format: str) -> None:
+    rows = list(map(_as_row, results))
+    print_rows(Rows(list(rows[0]), [tuple(row.values()) for row in rows]), format)
+
+
+def print_group(store: Path, group_id: str, format: str) -> None:
+    from harness.cli.compare import print_comparison_table
+    from harness.results.compare import group_runs
+
+    try:
+        with Log.open(store, patience=1) as log:
+            click.echo()
+            print_comparison_table(log, group_runs(log, group_id), format)
+    except HarnessError as error:
+        tell(f"The comparison is left out. {error}")
 
 
 def print_comparison(format: str, log: Log, baseline: str, run_id: str) -> "Tally":
@@ -122,10 +138,11 @@ def renamings(counts: Mapping[str, int]) -> str:
     return ", ".join(counted(counts[kind], noun) for kind, noun in nouns.items() if counts.get(kind))
 
 
-def _as_row(result: RunResult) -> Rows:
-    row = {
+def _as_row(result: RunResult) -> dict[str, object]:
+    return {
         "run_id": result.run_id,
         "suite": result.recipe.suite,
+        "cassette": str(result.cassette),
         "mode": result.mode,
         "status": result.status,
         "digest": result.digest,
@@ -137,4 +154,3 @@ def _as_row(result: RunResult) -> Rows:
         "cost": result.paid.cost,
         "answered_by": "; ".join(result.answered_by) or None,
     }
-    return Rows(list(row), [tuple(row.values())])

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.project import DEFAULT_STORE
+from harness.results.compare import comparison, open_compared
 from harness.results.diff import Row, Tally, comparing, table, tally
 from harness.storage.log import Log
 from harness.storage.sources import open_runs
@@ -58,6 +59,12 @@ def diff(a: str | Path, b: str | Path, *, store: str | Path = DEFAULT_STORE) -> 
             setup=rows("setup"),
             costs=rows("costs"),
         )
+
+
+def compare(*runs: str | Path, store: str | Path = DEFAULT_STORE) -> list[Row]:
+    """A row for each run, as `harness compare --format json` prints. With no run, those of the latest group."""
+    with open_compared(Path(store), list(map(str, runs))) as (log, run_ids):
+        return comparison(log, run_ids).dicts()
 
 
 def query(sql: str, *, store: str | Path = DEFAULT_STORE) -> list[Row]:

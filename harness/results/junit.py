@@ -27,11 +27,11 @@ class _Test(NamedTuple):
 
 
 class JUnit:
-    """Watches a run. From its creation on, the file never holds an earlier run's result."""
+    """Watches a run, or each of a group in turn. From its creation on, the file never holds an earlier run's result."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._suite = "harness"
+        self._suites: list[Element] = []
         self._tests: list[_Test] = []
         self._began = now()
         if path.is_file() and not _is_xml_or_empty(path):
@@ -46,8 +46,8 @@ class JUnit:
         seconds = (ended.duration_ms or 0) / 1000
         self._tests.append(_Test(ended.case_id, ended.repeat, ended.status, case.details(), seconds))
 
-    def write(self, result: RunResult, checks: Sequence[Check]) -> None:
-        self._suite = result.recipe.suite
+    def add(self, result: RunResult, checks: Sequence[Check], member: str | None = None) -> None:
+        """member: the run's name in its group."""
         extra = [_Test(f"({check.option})", 0, check.status, check.finding) for check in checks]
         if result.status != worst(status for status, count in result.counts.items() if count):
             unrun = f"{result.total - len(self._tests)} of {result.total} cases were not run."
@@ -58,12 +58,18 @@ class JUnit:
             "digest": result.digest,
             "answered_by": "; ".join(result.answered_by),
         }
-        self._save(extra, properties)
+        name = f"{result.recipe.suite}[{member}]" if member else result.recipe.suite
+        self._suites.append(self._suite(name, extra, properties))
+        self._tests, self._began = [], now()
+
+    def finish(self) -> None:
+        self._save(self._suites)
 
     def write_error(self, message: str) -> None:
-        self._save([_Test("(run)", 0, "error", Secrets().remove_from_message(message))], {})
+        error = _Test("(run)", 0, "error", Secrets().remove_from_message(message))
+        self._save([*self._suites, self._suite("harness", [error], {})])
 
-    def _save(self, extra: list[_Test], properties: dict[str, str | None]) -> None:
+    def _suite(self, name: str, extra: list[_Test], properties: dict[str, str | None]) -> Element:
         tests = [*sorted(self._tests), *extra]
         failures = sum(test.status == "failed" for test in tests)
         totals = {
@@ -72,13 +78,18 @@ class JUnit:
             "errors": str(sum(test.status != "passed" for test in tests) - failures),
             "time": f"{(now() - self._began).total_seconds():.3f}",
         }
-        root, name = Element("testsuites", totals), _text(self._suite)
         began = self._began.strftime("%Y-%m-%dT%H:%M:%S")
-        suite = SubElement(root, "testsuite", totals, name=name, skipped="0", timestamp=began)
+        suite = Element("testsuite", totals, name=_text(name), skipped="0", timestamp=began)
         if stated := {key: value for key, value in properties.items() if value}:
             listed = SubElement(suite, "properties")
             listed.extend(Element("property", name=key, value=_text(value)) for key, value in stated.items())
-        suite.extend(_test_case(name, test) for test in tests)
+        suite.extend(_test_case(_text(name), test) for test in tests)
+        return suite
+
+    def _save(self, suites: list[Element]) -> None:
+        counts = {key: str(sum(int(suite.attrib[key]) for suite in suites)) for key in ("tests", "failures", "errors")}
+        root = Element("testsuites", counts, time=f"{sum(float(suite.attrib['time']) for suite in suites):.3f}")
+        root.extend(suites)
         indent(root)
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)

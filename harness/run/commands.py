@@ -1,11 +1,14 @@
 """The exact commands that carry a run on, ready to paste."""
 
+import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
 from harness.encoding import as_text
+from harness.events import Axes
 from harness.project import DEFAULT_STORE
 from harness.run.plan import Plan, default_cassette
 from harness.services.secrets import MASK, Secrets
@@ -17,6 +20,8 @@ _LIVE_FLAGS = ("base_url", "model", "judge", "dialect", "protocol", "timeout", "
 def resume_command(plan: Plan, run_id: str, given: Mapping[str, object]) -> str:
     """Repeats the flags that say how to reach the service, which the log does not keep."""
     flags = ["--no-stream"] if given.get("stream") is False else []
+    if not plan.group and isinstance(models := given.get("models"), tuple) and models:
+        given = {**given, "model": models[0]}
     for name in _LIVE_FLAGS:
         flags += [f"--{name.replace('_', '-')}", str(given[name])] if given.get(name) is not None else []
     # The log lacks a command's secrets, so it must be given again.
@@ -37,10 +42,10 @@ def record_command(plan: Plan) -> str:
     words = ["--seed", str(recipe.seed)] if recipe.seed else []
     if recipe.repeat > 1:
         words += ["--repeat", str(recipe.repeat)]
+    varied = plan.group.axes.vary if plan.group else {}
     for name, value in recipe.settings.items():
-        if fields[name].is_required() or value != to_jsonable_python(
-            fields[name].get_default(call_default_factory=True)
-        ):
+        default = to_jsonable_python(fields[name].get_default(call_default_factory=True), fallback=str)
+        if name not in varied and (fields[name].is_required() or value != default):
             words += ["--set", f"{name}={as_text(value)}"]
     named = [word for case_id in recipe.only for word in ("--only", case_id)]
     words += recipe.trial.split() if recipe.trial else named
@@ -52,10 +57,20 @@ def _store(plan: Plan) -> list[str]:
     return [] if plan.store == DEFAULT_STORE else ["--store", str(plan.store)]
 
 
+def _group(plan: Plan) -> Iterator[str]:
+    axes = plan.group.axes if plan.group else Axes()
+    for model in axes.models:
+        yield from ("--model", model)
+    for key, values in axes.vary.items():
+        is_plain = all(re.fullmatch(r"[\w./:-]+", value) for value in values)
+        yield from ("--vary", f"{key}={','.join(values) if is_plain else as_text(values)}")
+
+
 def _running(verb: str, plan: Plan, *options: str) -> str:
     reference = plan.recipe.suite_path
-    is_usual = plan.cassette_path == default_cassette(plan.suite.name) and not is_a_program(reference)
-    rest = [*([] if is_usual else ["--cassette", str(plan.cassette_path)]), *_store(plan), *options]
+    cassette = Path(plan.group.cassette) if plan.group else plan.cassette_path
+    is_usual = cassette == default_cassette(plan.suite.name) and not is_a_program(reference)
+    rest = [*([] if is_usual else ["--cassette", str(cassette)]), *_store(plan), *_group(plan), *options]
     if reference.startswith(SERVE):
         return _command(*reference.split(), *(["--record"] if verb == "record" else []), *rest)
     if reference.startswith(COMMAND):

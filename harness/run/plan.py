@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from harness.encoding import as_text
 from harness.errors import HarnessError
-from harness.events import COMPLETE, SHARED, Facts, Mode, Policy, Recipe
+from harness.events import COMPLETE, SHARED, Facts, Group, Mode, Policy, Recipe, RunInfo
 from harness.project import BUNDLED, DEFAULT_STORE
 from harness.run.fork import Fork, plan_fork
 from harness.run.selection import as_trial
@@ -83,6 +83,7 @@ class Plan:
     folders: list[Path] = field(default_factory=list)
     """Where prompts/ and schemas/ are looked for."""
     fork: Fork | None = None
+    group: Group | None = None
     budget: "Budget | None" = None
     paced: bool = False
     """The proxy takes as long over a recorded answer as its server did."""
@@ -174,14 +175,11 @@ def plan_resume(run: str | None, load: Callable[[str], Suite], **options: Unpack
         suite = load(info.recipe.suite_path)
         if is_a_program(suite.reference) and is_a_program(info.recipe.suite_path):
             suite.name = info.recipe.suite
-        settings = suite.read_settings(info.recipe.settings | dict(options.get("settings") or {}))
-        if masked := next((name for name, value in settings.items() if MASK in as_text(value)), None):
-            raise HarnessError(f"The setting {masked} holds a secret, so the log lacks it. Give it again with --set.")
         options["cassette"] = options.get("cassette") or info.cassette
         options["name"] = options.get("name") or info.label
         policy = info.policy.model_copy(update={"fallback": False})
         plan = _plan(
-            suite, _recipe(suite, info.recipe, settings, ()), "rerun" if policy.replay else "resume", policy, options
+            suite, _recipe_again(suite, info, options), "rerun" if policy.replay else "resume", policy, options
         )
         plan.resources = on_error.enter_context(contextlib.ExitStack())
         plan.earlier = plan.resources.enter_context(Cassette(paid))
@@ -192,6 +190,22 @@ def plan_resume(run: str | None, load: Callable[[str], Suite], **options: Unpack
             _recording(plan)
         plan.resources = on_error.pop_all()
     return plan
+
+
+def plan_like(info: RunInfo, suite: Suite, **options: Unpack[RunOptions]) -> Plan:
+    """A new run, made as a logged one was but for `options`."""
+    policy = info.policy.model_copy(update={"fallback": False})
+    if policy.replay:
+        return plan_replay(suite, only=info.recipe.only, shard=info.recipe.shard, live=policy.live, **options)
+    mode: Mode = "reuse" if policy.reuse else "record"
+    return _recording(_plan(suite, _recipe_again(suite, info, options), mode, policy, options))
+
+
+def _recipe_again(suite: Suite, info: RunInfo, options: RunOptions) -> Recipe:
+    settings = suite.read_settings(info.recipe.settings | dict(options.get("settings") or {}))
+    if masked := next((name for name, value in settings.items() if MASK in as_text(value)), None):
+        raise HarnessError(f"The setting {masked} holds a secret, so the log lacks it. Give it again with --set.")
+    return _recipe(suite, info.recipe, settings, ())
 
 
 def default_cassette(suite: str, shard: tuple[int, int] | None = None) -> Path:

@@ -304,6 +304,7 @@ class Run:
             recipe=plan.recipe,
             origin=origin,
             policy=plan.policy,
+            group=plan.group,
         )
 
     def _close_log(self) -> None:

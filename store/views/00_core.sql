@@ -144,7 +144,10 @@ SELECT
     data ->> '$.origin.git_commit' AS git_commit,
     (data ->> '$.origin.started_at')::TIMESTAMP AS recorded_at,
     data ->> '$.origin.resumes' AS resumes,
-    data ->> 'cassette' AS cassette
+    data ->> 'cassette' AS cassette,
+    data ->> '$.group.id' AS group_id,
+    data ->> '$.group.name' AS group_name,
+    (data ->> '$.group.member')::INTEGER AS group_member
 FROM started
 LEFT JOIN endings USING (run_id)
 LEFT JOIN counts USING (run_id)
