@@ -19,7 +19,8 @@ from harness.manifest import bundled_manifest, project_manifest
 from harness.project import explained, load_file, relative
 from harness.services.service import Endpoint
 from harness.services.tool import Tool
-from harness.tables import read_rows
+from harness.tables.cases import read_cases
+from harness.tables.fields import Fields
 
 CaseData = Mapping[str, Any]
 CaseFunction = Callable[[Context, Any], Awaitable[object]]
@@ -57,6 +58,7 @@ class Suite:
         name: str,
         *,
         cases: str | Path | Iterable[CaseData] | Callable[[Any], Iterable[CaseData]],
+        id: str | None = None,
         settings: type[BaseModel] = NoSettings,
         tools: Sequence[Tool | str] = (),
         endpoints: Sequence[Endpoint | str] = (),
@@ -66,6 +68,7 @@ class Suite:
     ) -> None:
         """
         cases: a file beside the suite's own, dicts that each have an "id", or a function from the settings to those.
+        id: the field that holds a case's id. By default "id", and in a file without one, the row's content decides.
         settings: a pydantic model; `--set key=value` fills it, and `ctx.settings` is the instance.
         tools: aliases for `ctx.exec`, each found and proven before a live run pays for anything.
         summary: titles and SQL, shown after a run and in its report. `getvariable('run')` is the run's id.
@@ -82,6 +85,7 @@ class Suite:
                 "Read it from the environment."
             )
         self.name = name
+        self.id_field = id
         self.settings = settings
         self.tools = [tool if isinstance(tool, Tool) else Tool(tool) for tool in tools]
         self.endpoints = [given if isinstance(given, Endpoint) else Endpoint(given) for given in endpoints]
@@ -140,16 +144,20 @@ class Suite:
         """Each case with its id as text."""
         source = self._cases(settings) if callable(self._cases) else self._cases
         if isinstance(source, str | Path):
-            source = (row.data for row in read_rows(Path(relative(self.folder / source))))
+            source = (row.data for row in read_cases(Path(relative(self.folder / source)), self.id_field))
+        key = self.id_field or "id"
         for number, case in enumerate(source, 1):
-            case_id = case.get("id") if isinstance(case, Mapping) else None
+            case_id = case.get(key) if isinstance(case, Mapping) else None
             if type(case_id) not in (str, int) or not (text := str(case_id)).strip() or not _is_storable(text):
-                raise HarnessError(f'Case {number} of suite {self.name!r} needs an "id": a number or non-empty text.')
+                field = 'an "id"' if key == "id" else f"its id in {key!r}"
+                raise HarnessError(f"Case {number} of suite {self.name!r} needs {field}: a number or non-empty text.")
             yield text, case
 
 
 def own_copy(case: Any) -> Any:
     """What a case does to its lists and dicts must not reach its repeats, other cases or the next run."""
+    if type(case) is Fields:
+        return Fields(own_copy(dict(case)))
     if type(case) is dict:
         return {key: own_copy(value) if type(value) in (dict, list, set) else value for key, value in case.items()}
     if type(case) is list:

@@ -7,11 +7,13 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from harness.tables.fields import Names, shown, trim
-from harness.tables.source import MAX_LINE_CHARACTERS, Source
+from harness.tables.source import MAX_LINE_CHARACTERS, NoIds, Source
+from harness.tables.totals import Record, without_totals
 
 HEADER_SEARCH_LINES = 50
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\s*', re.IGNORECASE)
@@ -30,7 +32,11 @@ class Header(NamedTuple):
         return sum(1 for cell in self.cells if cell.strip())
 
 
-def read_delimited(source: Source, names: Names) -> Iterator[tuple[dict[str, Any], int]]:
+def read_delimited(source: Source, names: Names) -> Iterator[Record]:
+    return without_totals(source, partial(_rows, source, names))
+
+
+def _rows(source: Source, names: Names) -> Iterator[Record]:
     # The limit is the whole process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     lines = source.lines()
@@ -48,7 +54,7 @@ def read_delimited(source: Source, names: Names) -> Iterator[tuple[dict[str, Any
     except ValueError as error:
         raise source.error(header.line, str(error)) from error
     if names.key is not None and names.key not in columns:
-        raise source.error(header.line, f"there is no {names.key!r} column. The header has {shown(columns)}.")
+        raise source.error(header.line, f"there is no {names.key!r} column. The header has {shown(columns)}.", NoIds)
 
     regular_width = len(titles) if len(named) == len(titles) else None
     for cells, line in records:
@@ -111,7 +117,13 @@ def _find_header(source: Source, head: list[str], names: Names) -> Header | None
     readings = [rows for separator in separators if (rows := _candidates(head, separator))]
     if not readings:
         return None
-    if known := [row for rows in readings for row in rows if _has_known_names(row, names)]:
+    known = [
+        row
+        for rows in readings
+        for row in rows
+        if _has_known_names(row, names) and not (names.may_lack_key and _continues_a_table(row, rows))
+    ]
+    if known:
         # A lone cell may be a title. Otherwise the first is the header, since data can hold a field's name too.
         return min(known, key=lambda row: (row.width == 1, row.line, -row.width))
     if plausible := [rows for rows in readings if _looks_like_a_table(rows)]:
@@ -124,6 +136,12 @@ def _find_header(source: Source, head: list[str], names: Names) -> Header | None
 def _has_known_names(row: Header, names: Names) -> bool:
     known = set(map(names.known, row.cells)) - {None}
     return names.key in known if names.key else len(known) >= min(2, row.width)
+
+
+def _continues_a_table(row: Header, rows: list[Header]) -> bool:
+    """In a file without ids, a cell may well say "id", as for Indonesian."""
+    above = rows[: rows.index(row)][-2:]
+    return len(above) == 2 and all(len(other.cells) == len(row.cells) and other.width >= row.width for other in above)
 
 
 def _looks_like_a_table(rows: list[Header]) -> bool:

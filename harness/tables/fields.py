@@ -55,8 +55,11 @@ class Fields(dict[str, Any]):
 class Names:
     """The spellings that a caller knows. Other names only lose their stray spaces."""
 
-    def __init__(self, key: str | None, fields: Iterable[str], aliases: Mapping[str, str]) -> None:
+    def __init__(
+        self, key: str | None, fields: Iterable[str], aliases: Mapping[str, str], *, may_lack_key: bool = False
+    ) -> None:
         self.key = key
+        self.may_lack_key = may_lack_key
         self._exact = [*fields] if key is None else [*fields, key]
         self._known = {fold(alias): name for alias, name in aliases.items()}
         self._known.update({fold(name): name for name in self._exact})

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from harness.tables.delimited import read_delimited
 from harness.tables.fields import Fields, Names, as_typed, fold, plain, shown
 from harness.tables.json_text import read_json, read_json_lines
-from harness.tables.source import Source, Tree
+from harness.tables.source import NoIds, Source, Tree
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -41,8 +41,12 @@ def read_rows(
     `key` names the id, which is text, present and unique. It and `fields` come back spelled as given here.
     `aliases` maps other names to those: `{"doc_id": "id"}`.
     """
+    return rows_under(path, Names(key, fields, aliases))
+
+
+def rows_under(path: Path, names: Names) -> Iterator[Row]:
     source = Source(path)
-    for data, place in _named_rows(source, Names(key, fields, aliases)):
+    for data, place in _named_rows(source, names):
         yield Row(Fields(plain(data) if source.needs_plain_copy else data), place)
 
 
@@ -113,6 +117,8 @@ def _named_rows(source: Source, names: Names) -> Iterator[tuple[dict[str, Any], 
             if not row_id:
                 if all(item is None or item == "" for item in data.values()):
                     continue
+                if key not in data:
+                    raise source.error(line, f"the row has no {key!r}. It has {shown(list(data))}.", NoIds)
                 raise source.error(line, _why_no_id(data, key))
             if row_id in first_lines:
                 first = f"{source.unit} {first_lines[row_id]}"
@@ -145,8 +151,6 @@ def _id_text(value: Any) -> str:
 
 
 def _why_no_id(data: dict[str, Any], key: str) -> str:
-    if key not in data:
-        return f"the row has no {key!r}. It has {shown(list(data))}."
     if isinstance(data[key], dict | list):
         return f"the {key} must be text or a number, not {shown(data[key])}."
     return f"the {key} is empty. Give each row its own."

@@ -19,6 +19,10 @@ Keys = tuple[str | int, ...]
 """The way to a nested value, such as ("rules", 2, "name")."""
 
 
+class NoIds(InputError):
+    """A header or a row lacks the id's field."""
+
+
 class Tree(NamedTuple):
     """One top-level value of a JSON or YAML file."""
 
@@ -39,7 +43,7 @@ def is_gzipped(path: Path) -> bool:
 class Source:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.suffix = path.suffix.lower()
+        self.suffix = (path.with_suffix("") if is_gzipped(path) else path).suffix.lower()
         self.unit = "row" if self.suffix == ".parquet" else "line"
         self.prefix = f"{path.name}, {self.unit} "
         self.needs_plain_copy = False
@@ -48,8 +52,8 @@ class Source:
     def place(self, line: int) -> str:
         return f"{self.prefix}{line}"
 
-    def error(self, line: int | None, cause: str) -> InputError:
-        return InputError(f"{self.path.name if line is None else self.place(line)}: {cause}")
+    def error(self, line: int | None, cause: str, kind: type[InputError] = InputError) -> InputError:
+        return kind(f"{self.path.name if line is None else self.place(line)}: {cause}")
 
     def lines(self) -> Iterator[str]:
         with self.open() as file:
