@@ -3,7 +3,9 @@ SELECT
     case_id, run_id,
     coalesce(arg_max_null(status, gravity) FILTER (type = 'CaseFinished'), 'unfinished') AS status,
     arg_max_null(message, gravity) FILTER (type = 'CaseFinished') AS message,
-    count(*) FILTER (type = 'OutputRejected') AS rejections,
+    coalesce(list(decided_by ORDER BY decided_by) FILTER (type = 'OutputRejected'), []) AS rejected_by,
+    coalesce(list_sort(list_distinct(list(decided_by) FILTER (type = 'VerdictRecorded' AND status = 'failed'))), [])
+        AS failed_by,
     count(*) FILTER (type = 'AttemptFailed') AS failed_attempts,
     least(count(*), $most::BIGINT * count(DISTINCT repeat)) AS events_shown
 FROM (

@@ -1,6 +1,7 @@
 """Headless Chromium, on local files alone."""
 
 import contextlib
+import io
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -65,3 +66,10 @@ def search(page, text, found):
 def table(page, title):
     rows = page.locator(f".card:has(> h3:text-is('{title}')) tbody tr")
     return [line.locator("td").all_inner_texts() for line in rows.all()]
+
+
+def printed_pages(pdf):
+    """The text of each page."""
+    from pypdf import PdfReader
+
+    return [page.extract_text() for page in PdfReader(io.BytesIO(pdf)).pages]

@@ -45,3 +45,25 @@ def single(view, story):
 @pytest.fixture
 def pair(view, story):
     return view(story.folder / "pair.html")
+
+
+@pytest.fixture
+def record(project):
+    """Records a suite, given its cases and the body of its function."""
+
+    def run(cases, body, *options, summary="{}"):
+        lines = "\n".join(f"    {line}" for line in body)
+        suite = f"suite = Suite('odd', cases=[{{'id': id}} for id in {cases}], summary={summary})"
+        project.write("odd.py", f"from harness import Suite\n{suite}\n@suite.case\nasync def f(ctx, case):\n{lines}")
+        project.spawn("record", "odd.py", *options, expect=None)
+
+    return run
+
+
+@pytest.fixture
+def report(project, view):
+    def write_and_open(*args):
+        project.harness("report", *args)
+        return view(project.folder / "report.html")
+
+    return write_and_open

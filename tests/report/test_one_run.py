@@ -1,5 +1,8 @@
 """Reading one run's report in a browser."""
 
+import pytest
+
+from harness.encoding import counted
 from tests.report.browser import attributes, case_ids, open_case, row, search, table, texts, wait_for_case
 from tests.report.story import MARKUP
 
@@ -66,6 +69,43 @@ def test_filters_combine_and_lift(single):
     assert case_ids(single)[:3] == ["adder", "broken", "bug"]
 
 
+def test_chips_and_totals_follow_the_filters_and_the_search(single):
+    assert texts(single, "#chips .chip:visible") == ["✓passed4", "✗failed1", "!error1", "?blocked1", "rejections1"]
+    single.select_option("[aria-label=lang]", "ko")
+    assert texts(single, "#chips span") == ["2", "0", "0", "0", "0"]
+    assert texts(single, "#matrix tfoot :is(th, td)")[:5] == ["2 of 7 cases", "", "2/2", "2/2", "1.500"]
+    single.click("#clear")
+    search(single, "review wrong", "1 case")
+    assert texts(single, "#chips span") == ["0", "1", "0", "0", "0"]
+    assert texts(single, "#matrix tfoot :is(th, td)")[:5] == ["1 of 7 cases", "", "1/1", "0/1", "2"]
+    single.click("#clear")
+    assert single.input_value("#search") == ""
+    assert texts(single, "#matrix tfoot :is(th, td)")[:3] == ["all cases", "", "5/5 (2 undecided)"]
+
+
+def test_rejections_are_filters(single):
+    single.click(".chip.rejections")
+    assert case_ids(single) == ["broken"]
+    single.click("#clear")
+    single.select_option("[aria-label='rejected by']", "compiler")
+    assert case_ids(single) == ["broken"]
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("rejected by compiler", ["broken"]),
+        ("1 rejection", ["broken"]),
+        ("verdict review lang=ko style=plain: passed", ["markup", "인사"]),
+        ("expected yes · actual no", ["wrong"]),
+        ("reply no", ["wrong"]),
+    ],
+)
+def test_search_finds_text_as_it_is_shown(single, text, found):
+    search(single, text, counted(len(found), "case"))
+    assert case_ids(single) == found
+
+
 def test_search_reads_replies_and_diagnostics_and_marks_what_it_found(single):
     search(single, "MAIN(:", "1 case")
     assert case_ids(single) == ["broken"]
@@ -86,7 +126,7 @@ def test_the_keyboard_reaches_every_cell_and_case(single):
     single.keyboard.press("j")
     wait_for_case(single, "adder")
     single.keyboard.press("Escape")
-    assert attributes(single, ":focus", "aria-label") == ["wrong, review style=strict: failed no"]
+    single.wait_for_selector("[aria-label='adder, review style=strict: passed yes']:focus")
 
 
 def test_the_suites_summary_links_to_cases_and_an_address_opens_one(single, view, story):

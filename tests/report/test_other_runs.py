@@ -1,36 +1,16 @@
 """Runs of other shapes: the bundled suites', large, repeated, unfinished and odd ones."""
 
 import functools
+import json
+import sys
 
 import pytest
 
 from harness.manifest import bundled_manifest
 from harness.results.html.source import Limits
-from tests.report.browser import case_ids, open_case, row, search, table, texts, wait_for_case
+from tests.report.browser import attributes, case_ids, open_case, row, search, table, texts, wait_for_case
 from tests.report.story import MARKUP
 from tests.support import ROOT
-
-
-@pytest.fixture
-def record(project):
-    """Records a suite, given its cases and the body of its function."""
-
-    def run(cases, body, *options, summary="{}"):
-        lines = "\n".join(f"    {line}" for line in body)
-        suite = f"suite = Suite('odd', cases=[{{'id': id}} for id in {cases}], summary={summary})"
-        project.write("odd.py", f"from harness import Suite\n{suite}\n@suite.case\nasync def f(ctx, case):\n{lines}")
-        project.spawn("record", "odd.py", *options, expect=None)
-
-    return run
-
-
-@pytest.fixture
-def report(project, view):
-    def write_and_open(*args):
-        project.harness("report", *args)
-        return view(project.folder / "report.html")
-
-    return write_and_open
 
 
 @pytest.mark.parametrize("suite", [name for name in bundled_manifest().demos if name != "agent"])
@@ -51,6 +31,76 @@ def test_godots_own_diagnostic_sits_under_the_line_that_it_names(report):
     assert texts(page, ".faulty")[0].startswith("@rpc")
     assert "Unexpected '@'" in texts(page, ".diagnostic")[0]
     assert any("decided by version_gate" in heading for heading in texts(page, "#timeline h3"))
+
+
+def test_a_diagnostic_sits_under_its_own_line_in_a_file_that_is_cut(record, report):
+    body = [
+        "lines = [f'value_{n} = {n}  # One of many lines.' for n in range(1, 1501)]",
+        "lines[399] = 'def main(:'",
+        f"await ctx.exec({sys.executable!r}, ['-IS', 'main.py'], files={{'main.py': chr(10).join(lines)}})",
+    ]
+    record("['long']", body)
+    page = report()
+    open_case(page, "long")
+    assert texts(page, ".line:has(+ .diagnostic)") == ["def main(:"]
+    assert attributes(page, ".faulty", "data-number") == ["400"]
+    assert texts(page, "[data-number='1500']")[0].startswith("value_1500 ")
+    gaps = texts(page, ".file .line:not([data-number])")
+    assert [gap.partition(" left out")[0] for gap in gaps] == ["[358 lines", "[1,059 lines"]
+
+
+def test_an_agents_case_reads_as_a_conversation(report):
+    page = report(ROOT / "cassettes/agent.json")
+    search(page, '"topic": "printer", "opened at"', "1 case")
+    open_case(page, "printer")
+    assert texts(page, ".chat .label") == ["system", "user", "tool call", "tool result", "reply"]
+    assert texts(page, "[data-label='tool call'] .text") == ['open_ticket({"topic":"printer"})']
+    ticket = json.loads(page.inner_text("[data-label='tool result'] .text"))["ticket"]
+    assert ticket in page.inner_text("[data-label=reply]")
+    assert len({text.bounding_box()["x"] for text in page.locator(".chat .label + .text").all()}) == 1
+
+
+def test_the_oracles_kinds_of_fault_are_filters(report):
+    page = report(ROOT / "cassettes/oracle-eval.json")
+    faults = {fault: int(cases) for fault, cases, _ in table(page, "Faults")}
+    for fault in ("calculation", "extraction"):
+        page.select_option("[aria-label='failed by']", fault)
+        assert len(case_ids(page)) == faults[fault]
+
+
+def test_on_a_phone_long_ids_leave_room_for_the_verdicts(report):
+    page = report(ROOT / "cassettes/oracle-eval.json")
+    page.set_viewport_size({"width": 390, "height": 844})
+    assert page.locator("#matrix tbody .id").first.bounding_box()["width"] < 140
+    assert page.locator(".id button").first.evaluate("(id) => id.scrollWidth <= id.clientWidth")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_the_paraphrase_demo_shows_its_weakest_groups_and_languages_first(project, report):
+    project.spawn("demo", "paraphrase")
+    page = report("demo-paraphrase")
+    printed = json.loads(project.harness("variants", "demo-paraphrase", "--format", "json").stdout)
+    ok = {group["group"]: group["ok"] for group in printed["by_group"]}
+    assert [ok[group] for group, *_ in table(page, "Groups, the 30 weakest")] == sorted(ok.values())
+    languages = sorted(printed["by_language"], key=lambda language: language["recall_narrow"])
+    assert [lang for lang, *_ in table(page, "Languages")] == [language["lang"] for language in languages]
+
+
+def test_a_pair_says_what_each_of_its_two_means_is_of(record, report):
+    record("'ab'", ["if case['id'] == 'a': ctx.score('rank', 2)"])
+    record("'ab'", ["ctx.score('rank', 1 if case['id'] == 'a' else 9)"])
+    page = report("latest~1", "latest")
+    assert texts(page, "tfoot .score") == ["2 → 5 of 1 → 2 values"]
+    assert table(page, "Scores")[0][2:4] == ["2.000", "1.000"]
+    assert "the scores that both runs gave" in page.inner_text("#changes")
+
+
+def test_lines_that_only_moved_are_marked(record, report):
+    record("'a'", ["ctx.artifact('hits', chr(10).join('abcde'))"])
+    record("'a'", ["ctx.artifact('hits', chr(10).join('dabce'))"])
+    page = report("latest~1", "latest")
+    open_case(page, "a")
+    assert texts(page, ".artifact .changed") == ["d", "d"]
 
 
 def test_a_large_run_keeps_its_problems_and_says_what_it_left_out(record, report, monkeypatch):

@@ -1,5 +1,7 @@
 """Reading a comparison in a browser."""
 
+import pytest
+
 from tests.report.browser import case_ids, open_case, row, table, texts
 
 
@@ -11,6 +13,27 @@ def test_it_leads_with_what_the_diff_found(pair, story):
     assert findings
     assert all(line in printed for line in findings)
     assert len(texts(pair, ".run .answered.scripted")) == 2
+
+
+@pytest.mark.parametrize("size", [(1440, 900), (390, 844)])
+def test_the_first_screen_says_why(view, story, size):
+    page = view(story.folder / "pair.html", viewport=dict(zip(("width", "height"), size, strict=True)))
+    assert texts(page, ".why li") == [
+        "drift in the model in 2 cases: 1 regressed, 1 fixed",
+        "prompt changed in 1 case: 1 regressed, 0 fixed",
+        "setting verb: Write → Compose",
+    ]
+    box = page.locator(".why").bounding_box()
+    assert box["y"] + box["height"] < size[1]
+
+
+def test_on_a_phone_the_runs_stand_one_above_the_other(view, story):
+    page = view(story.folder / "pair.html", "#case=인사", viewport={"width": 390, "height": 844})
+    page.wait_for_selector(".parting")
+    a, b = (event.bounding_box() for event in page.locator(".parting + .moment .event").all())
+    assert a["y"] + a["height"] <= b["y"]
+    assert a["width"] == b["width"] > 350
+    assert texts(page, ".parting + .moment .letter:visible") == ["A", "B"]
 
 
 def test_changed_cells_show_both_runs_and_a_blocked_one_is_no_regression(pair):

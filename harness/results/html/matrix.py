@@ -9,7 +9,6 @@ from harness.encoding import counted, for_terminal
 from harness.events import SHARED
 from harness.results.html.source import Json, Source
 from harness.results.matrix import Cell, Key, Matrix, natural, read_matrix
-from harness.results.rows import shown_value
 from harness.results.text import shortened
 from harness.results.transcript import Row
 
@@ -23,11 +22,17 @@ _WORD = 12
 """A value this short is shown in its cell."""
 _HINT = 100
 
+Mean = tuple[str, int]
+"""A mean, as text because JSON has no NaN, and how many values it is of."""
+
 
 class Ending(NamedTuple):
     status: str
     message: str | None
-    rejections: int
+    rejected_by: list[str | None]
+    """A name for each rejection."""
+    failed_by: list[str]
+    """Who decided the verdicts that failed."""
     failed_attempts: int
     events: int
     """How many its transcript would show."""
@@ -104,7 +109,7 @@ def read_board(source: Source) -> Board:
         notes.append(f"The matrix shows {len(columns)} of {len(every_column):,} verdicts; a transcript has them all.")
     scores = _scores(source, list(facets), notes)
 
-    def means(case_id: str | None) -> list[list[str | None]]:
+    def means(case_id: str | None) -> list[list[Mean | None]]:
         return [[by_run.get((run, case_id)) for run in source.runs] for by_run in scores.values()]
 
     data = {
@@ -112,6 +117,7 @@ def read_board(source: Source) -> Board:
         "scores": [for_terminal(name) for name in scores],
         "means": means(None),
         "facets": [for_terminal(name) for name in facets],
+        "every_case": len(by_id),
         "cases": [
             _row(source, case)
             | {
@@ -162,12 +168,12 @@ def _cases(source: Source, across: list[str]) -> dict[str, Case]:
     return cases
 
 
-def _scores(source: Source, facets: list[str], notes: list[str]) -> dict[str, dict[tuple[str, str | None], str]]:
+def _scores(source: Source, facets: list[str], notes: list[str]) -> dict[str, dict[tuple[str, str | None], Mean]]:
     """Each score's means by run and case, where no case stands for them all."""
     found = source.read("scores", runs=source.runs, facets=facets, most=_SCORE_COLUMNS).rows
-    scores: dict[str, dict[tuple[str, str | None], str]] = defaultdict(dict)
-    for score, _, run, case_id, mean in found:
-        scores[score][run, case_id] = shown_value(mean).removesuffix(".000")
+    scores: dict[str, dict[tuple[str, str | None], Mean]] = defaultdict(dict)
+    for score, _, run, case_id, mean, size in found:
+        scores[score][run, case_id] = str(mean), size
     if found and (total := found[0][1]) > len(scores):
         notes.append(f"The matrix shows {len(scores)} of {counted(total, 'score')}; a transcript has them all.")
     return scores
@@ -179,7 +185,7 @@ def _column(source: Source, matrix: Matrix, across: list[str], key: Key) -> Json
         "path": [
             [for_terminal(axis), _hint(value)] for axis, value in zip(across, key, strict=True) if value is not None
         ],
-        "totals": [total and [total.passed, total.decided, total.undecided] for total in totals],
+        "totals": [total and _counts(total) for total in totals],
     }
 
 
@@ -191,7 +197,8 @@ def _row(source: Source, case: Case) -> Json:
         "shared": case.id.startswith(SHARED),
         "statuses": [ending and ending.status for ending in endings],
         "message": _hint(last and last.message),
-        "rejections": last and last.rejections,
+        "rejected_by": [_hint(name) for name in last.rejected_by] if last else [],
+        "failed_by": [_hint(name) for name in last.failed_by] if last else [],
         "failed_attempts": last and last.failed_attempts,
         "flaky": case.flaky,
         "changes": case.change_names(),
@@ -199,28 +206,33 @@ def _row(source: Source, case: Case) -> Json:
     }
 
 
-def _cell(source: Source, matrix: Matrix, case: Case, key: Key) -> list[object]:
-    """A side for each run, then the change."""
+def _cell(source: Source, matrix: Matrix, case: Case, key: Key) -> Json:
     sides = [_side(matrix.cells.get((run, (case.id,), key))) for run in source.runs]
     if changed := case.changes.get(key):
         # The diff knows what a verdict that a run never gave counts as.
-        implied = [status and [status] for status in (changed.status_a, changed.status_b)]
-        return [*(side or other for side, other in zip(sides, implied, strict=True)), changed.change]
-    return list(sides)
+        implied = [{"status": status} if status else None for status in (changed.status_a, changed.status_b)]
+        return {"sides": [side or other for side, other in zip(sides, implied, strict=True)], "change": changed.change}
+    return {"sides": sides}
 
 
 @functools.lru_cache(maxsize=1024)
-def _side(cell: Cell | None) -> list[str] | None:
-    """The status, the word beside its symbol, and for a cell that did not pass, why."""
+def _side(cell: Cell | None) -> Json | None:
+    """One run's part of a cell. The `word` stands beside its symbol."""
     if cell is None:
         return None
+    side: Json = {"status": cell.status, "counts": _counts(cell)}
     word = cell.total if cell.is_several else cell.actual or ""
-    side = [cell.status, _hint(word) if cell.is_several or len(word) <= _WORD else ""]
+    if cell.is_several or len(word) <= _WORD:
+        side["word"] = _hint(word)
     if cell.status != "passed":
         details = (("expected ", cell.expected), ("actual ", cell.actual), ("", cell.message))
         lines = [label + _hint(text) for label, text in details if text is not None]
-        side.append("\n".join(filter(None, [*lines, cell.invisible_difference])))
+        side["why"] = "\n".join(filter(None, [*lines, cell.invisible_difference]))
     return side
+
+
+def _counts(cell: Cell) -> list[int]:
+    return [cell.passed, cell.decided, cell.undecided]
 
 
 def _hint(text: str | None) -> str:

@@ -10,20 +10,32 @@ from harness.results.wording import change_counts, headline, scope_lines, stats_
 from harness.storage.log import Rows
 
 _SAMPLING = 'SELECT k, cases, pass_at_k AS "pass@k", pass_hat_k AS "pass^k" FROM pass_at_k(?)'
+_PAIRED = "These means are of the scores that both runs gave. Those under the matrix are of all that each run gave."
 
 
 def read_finding(source: Source) -> Json:
     a, b = source.runs
     outcome = tally(source.log, a, b)
     stats = [line for row in table(source.log, a, b, "stats").dicts() for line in stats_lines(row)]
-    lines = stats + scope_lines(outcome)
-    return {"status": outcome.status, "headline": headline(outcome), "counts": change_counts(outcome), "lines": lines}
+    return {
+        "status": outcome.status,
+        "headline": headline(outcome),
+        "counts": change_counts(outcome),
+        "lines": stats + scope_lines(outcome),
+        "causes": table(source.log, a, b, "causes").dicts(),
+        # Settings first, since they are what someone chose to change.
+        "setup": sorted(table(source.log, a, b, "setup").rows, key=lambda row: not row[0].startswith("setting ")),
+    }
 
 
 def read_changes(source: Source) -> list[Section]:
     a, b = source.runs
     sections = Sections(source.log, a, b, source.limits.table_rows).changes()
-    return [section for section in sections if section.rows or section.patch or section.note]
+    return [
+        section._replace(note=f"{_PAIRED} {section.note}") if section.title == "Scores" else section
+        for section in sections
+        if section.rows or section.patch or section.note
+    ]
 
 
 def read_summaries(source: Source) -> tuple[list[Section], list[list[Section]]]:

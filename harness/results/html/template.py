@@ -20,8 +20,8 @@ SIGNATURE = "<!doctype html><!-- harness report -->"
 """How every report begins."""
 
 _FOLDER = Path(__file__).parent
-_STYLES = ("theme.css", "page.css", "matrix.css", "transcript.css")
-_SCRIPTS = ("dom.js", "passages.js", "transcript.js", "matrix.js", "main.js")
+_STYLES = ("theme.css", "page.css", "matrix.css", "transcript.css", "print.css")
+_SCRIPTS = ("dom.js", "passages.js", "transcript.js", "matrix.js", "filters.js", "print.js", "main.js")
 """Joined in this order into one module, so each sees what the others declare."""
 _BY_SYMBOL = {symbol: status for status, symbol in SYMBOLS.items()}
 _HALF_PAGE = 90

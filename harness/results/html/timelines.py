@@ -7,10 +7,10 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from harness.encoding import dumps, for_terminal
+from harness.results.html.excerpts import cut, file_passage, text_passage
 from harness.results.html.matrix import Board, Parting
 from harness.results.html.source import Json, Source, query
 from harness.results.transcript import Entry, Row, entries
-from harness.services.protocols.base import Passage
 
 
 class Event(NamedTuple):
@@ -78,27 +78,18 @@ def _parts_at(lines: Sequence[Line], parting: Parting) -> int | None:
 
 def _shown(event: Event, most: int | None) -> Json:
     read = event.entry
+    # A program is given its command line, and then files.
+    texts, files = (read.asked[:1], read.asked[1:]) if read.kind == "exec" else (read.asked, ())
+    output = "\n".join(text for _, text in read.answered) if files else ""
     shown = {
         "step": for_terminal(read.step),
         "kind": read.kind,
         "title": for_terminal(read.title),
         "tone": read.tone,
         "notes": [for_terminal(note) for note in read.notes],
-        "asked": [_passage(passage, most) for passage in read.asked],
-        "answered": [_passage(passage, most) for passage in read.answered],
-        "parameters": _cut(read.parameters, most),
+        "asked": [text_passage(*text, most) for text in texts] + [file_passage(*file, output, most) for file in files],
+        "answered": [text_passage(*text, most) for text in read.answered],
+        "parameters": cut(read.parameters, most),
     }
     placed = {} if event.column is None else {"column": event.column}
     return {name: value for name, value in shown.items() if value} | placed
-
-
-def _passage(passage: Passage, most: int | None) -> list[str]:
-    label, text = passage
-    return [for_terminal(label), _cut(text, most)]
-
-
-def _cut(text: str, most: int | None) -> str:
-    if most is not None and len(text) > most:
-        left_out = f"\n[{len(text) - most:,} characters are left out here; --all keeps them.]\n"
-        text = text[: most // 2] + left_out + text[-most // 2 :]
-    return for_terminal(text)

@@ -1,7 +1,9 @@
 // Every node is built here, from text, so nothing that a model wrote is ever parsed as markup.
 
 const byId = (id) => document.getElementById(id);
-const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const grouped = (number) => number.toLocaleString("en");
+const count = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
+const classes = (...names) => names.filter(Boolean).join(" ");
 const spoken = (status) => status.replaceAll("_", " ");
 
 function element(tag, attributes, ...children) {
@@ -26,6 +28,19 @@ async function unpack(id) {
   // Many times quicker than Uint8Array.from, which a search would wait for.
   for (let index = 0; index < binary.length; index++) bytes[index] = binary.charCodeAt(index);
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+// The address holds the whole view, so that Back, reload and a copied link all come to the same place.
+const address = () => new URLSearchParams(location.hash.slice(1));
+
+function go(changes, { replace = false } = {}) {
+  const next = address();
+  for (const [key, value] of Object.entries(changes)) {
+    if (value) next.set(key, value);
+    else next.delete(key);
+  }
+  history[replace ? "replaceState" : "pushState"](null, "", location.href.split("#")[0] + (next.size ? `#${next}` : ""));
+  return render();
 }
 
 byId("theme").onclick = () => {

@@ -1,189 +1,143 @@
-// Filters, search, pages and keys: which cases are shown, and which is open.
+// Draws what the address asks for: a page of the cases that pass its filters, and the case that is open.
 
 const PAGE = 100;
+const ON_SCREEN = [...COLUMNS, ABOUT];
 const TYPING_PAUSE_MS = 120;
 
 board.cases.forEach((row, rank) => (row.rank = rank));
-const view = { tests: new Map(), query: null, byId: false, rows: board.cases, page: 0, opened: null, searches: 0 };
 const [head, body, foot] = ["thead", "tbody", "tfoot"].map((tag) => byId("matrix").appendChild(element(tag, {})));
+const dialog = byId("case");
 
-async function matches(row, query) {
-  if ([row.id, row.message, ...row.facets, ...row.causes].some((text) => query.test(text))) return true;
-  const samples = await samplesOf(row);
-  if (samples) return samples.some((sample) => mentions(sample, query));
-  return row.cells.flat(2).some((text) => text && query.test(text));
-}
+// `list` is the part of the address that the matrix was drawn for, and `counted` is as for `totalsView`.
+const shown = { list: null, rows: [], counted: null, page: 0, row: null, verdict: null };
 
-async function refilter() {
-  const search = ++view.searches;
-  let rows = board.cases.filter((row) => [...view.tests.values()].every((test) => test(row)));
-  if (view.query) {
-    byId("found").textContent = "Searching…";
-    const found = await Promise.all(rows.map((row) => matches(row, view.query)));
-    if (search !== view.searches) return;
-    rows = rows.filter((_, index) => found[index]);
+async function render() {
+  const [view, asked] = [address(), location.hash];
+  const query = searchPattern(view.get("q"));
+  const row = board.cases.find(({ id }) => id === view.get("case"));
+  const [found, samples] = await Promise.all([searched(query), row && samplesOf(row)]);
+  if (location.hash !== asked) return;
+  const list = String([...view].filter(([key]) => !["case", "verdict", "repeat"].includes(key)));
+  if (list !== shown.list) {
+    shown.list = list;
+    showList(view, found);
   }
-  view.rows = view.byId ? rows.sort((a, b) => a.place - b.place) : rows;
-  showPage(0);
+  showFound(query);
+  if (view.has("case")) showCase(view, row, samples, query);
+  else closeCase();
 }
 
-function showPage(page) {
-  const { rows } = view;
-  const [start, end] = [page * PAGE, Math.min((page + 1) * PAGE, rows.length)];
-  view.page = page;
-  const nothing = element(
-    "tr",
-    {},
-    element("td", { colspan: 1000 }, element("p", { class: "empty" }, "No case matches.")),
-  );
-  fill(body, rows.length ? rows.slice(start, end).map((row) => rowView(row, openCase)) : nothing);
+function showList(view, found) {
+  const rows = filtered(found, view);
+  if (view.has("order")) rows.sort((a, b) => a.place - b.place);
+  const lastPage = Math.max(0, Math.ceil(rows.length / PAGE) - 1);
+  const page = Math.min(Math.max(0, parseInt(view.get("page")) - 1 || 0), lastPage);
+  Object.assign(shown, { rows, page, counted: isFiltered(view) ? rows : null });
+  const nothing = element("td", { colspan: 1000 }, element("p", { class: "empty" }, "No case matches."));
+  const lines = rows.slice(page * PAGE, (page + 1) * PAGE).map((row) => rowView(row, ON_SCREEN));
+  fill(body, lines.length ? lines : element("tr", {}, nothing));
+  fill(foot, totalsView(shown.counted, ON_SCREEN));
   body.querySelector("button")?.setAttribute("tabindex", 0);
   byId("matrix").parentNode.scrollTop = 0;
-  const isPaged = rows.length > PAGE;
+  byId("pages").hidden = lastPage === 0;
+  [earlier.disabled, later.disabled] = [page === 0, page === lastPage];
+  updateFilters(view, found);
+}
+
+function showFound(query) {
+  const { rows, page } = shown;
+  const range = `Rows ${grouped(page * PAGE + 1)}–${grouped(Math.min((page + 1) * PAGE, rows.length))} of `;
   const shared = rows.filter((row) => row.shared).length;
-  const parts = [
-    isPaged && `Rows ${(start + 1).toLocaleString("en")}–${end.toLocaleString("en")} of`,
-    count(rows.length - shared, "case") + (shared ? ` and ${shared.toLocaleString("en")} of shared work` : ""),
-    view.query && board.transcripts < board.cases.length && "(transcripts that are left out were not searched)",
-  ];
-  byId("found").textContent = parts.filter(Boolean).join(" ");
-  byId("pages").hidden = !isPaged;
-  [earlier.disabled, later.disabled] = [page === 0, end === rows.length];
+  fill(
+    byId("found"),
+    rows.length > PAGE && element("span", {}, range),
+    count(rows.length - shared, "case"),
+    shared && ` and ${grouped(shared)} of shared work`,
+    query && board.transcripts < board.cases.length && " (transcripts that are left out were not searched)",
+  );
+}
+
+function showCase(view, row, samples, query) {
+  const index = shown.rows.indexOf(row);
+  Object.assign(shown, { row, verdict: view.get("verdict") });
+  [byId("previous").disabled, byId("next").disabled] = [index < 1, index === shown.rows.length - 1];
+  byId("case-id").textContent = view.get("case");
+  if (!dialog.open) dialog.showModal();
+  const column = board.columns.find((each) => columnName(each) === shown.verdict);
+  if (samples) showSample(samples, chosenSample(samples, view.get("repeat"), column, query), column, query);
+  else showNoTranscript(view.get("case"), row);
+}
+
+// The focus goes to the last case read, which after j or k is not the one that was clicked.
+function closeCase() {
+  dialog.close();
+  const buttons = [...(body.rows[shown.rows.indexOf(shown.row) - shown.page * PAGE]?.querySelectorAll("button") ?? [])];
+  if (buttons.length) focusOn(buttons.find((button) => button.dataset.verdict === shown.verdict) ?? buttons[0]);
+  shown.row = null;
+}
+
+// The first page is left out of the address.
+const pageNumber = (page) => page && String(page + 1);
+const leaveCase = () => go({ case: null, verdict: null, repeat: null });
+
+function openNeighbour(step) {
+  const index = shown.rows.findIndex(({ id }) => id === address().get("case")) + step;
+  const [row, page] = [shown.rows[index], pageNumber(Math.floor(index / PAGE))];
+  if (row) go({ case: row.id, repeat: null, page }, { replace: true });
+}
+
+function drawLegend() {
+  const seen = new Set(board.cases.flatMap((row) => row.cells.flatMap(({ sides }) => sides.map((side) => side?.status))));
+  const statuses = Object.keys(board.symbols).filter((status) => seen.has(status));
+  fill(
+    byId("legend"),
+    statuses.map((status) => element("span", {}, symbol(status), spoken(status))),
+    isPair && element("span", {}, "Cells show B, or A → B where they changed."),
+  );
 }
 
 const pager = (label, face, step) =>
-  element("button", { class: "icon", "aria-label": label, onclick: () => showPage(view.page + step) }, face);
+  element("button", { class: "icon", "aria-label": label, onclick: () => go({ page: pageNumber(shown.page + step) }) }, face);
 const [earlier, later] = [pager("Previous page", "←", -1), pager("Next page", "→", 1)];
-
-function setTest(group, test) {
-  if (test) view.tests.set(group, test);
-  else view.tests.delete(group);
-  refilter();
-}
-
-// One button of a group is pressed at a time, and pressing it again lifts the filter.
-function toggle(group, test, attributes, ...face) {
-  const button = element("button", { ...attributes, "data-group": group, "aria-pressed": "false" }, face);
-  button.onclick = () => {
-    const pressed = button.getAttribute("aria-pressed") === "false";
-    for (const other of document.querySelectorAll(`[data-group=${group}]`))
-      other.setAttribute("aria-pressed", pressed && other === button);
-    setTest(group, pressed && test);
-  };
-  return button;
-}
-
-function chip(group, name, test) {
-  const cases = board.cases.filter((row) => !row.shared && test(row)).length;
-  const face = [name in board.symbols && symbol(name), spoken(name), element("span", {}, cases.toLocaleString("en"))];
-  return cases && toggle(group, (row) => !row.shared && test(row), { class: `chip ${name}` }, face);
-}
-
-function menu(name, valuesOf) {
-  const values = [...new Set(board.cases.flatMap(valuesOf))]
-    .filter(Boolean)
-    .sort(new Intl.Collator("en", { numeric: true }).compare);
-  const onchange = ({ target }) => setTest(target, target.value && ((row) => valuesOf(row).includes(target.value)));
-  const options = [
-    element("option", { value: "" }, `Any ${name}`),
-    values.map((value) => element("option", { value }, value)),
-  ];
-  return values.length && element("select", { "aria-label": name, onchange }, options);
-}
-
-function columnButton(column, text) {
-  const index = board.columns.indexOf(column);
-  const troubled = (row) =>
-    !["passed", "not_applicable", undefined].includes(row.cells[index][board.runs.length - 1]?.[0]);
-  return toggle("column", troubled, { title: `Show the cases that did not pass ${columnName(column)}` }, text);
-}
-
-const setAddress = (fragment) => history.replaceState(null, "", location.href.split("#")[0] + fragment);
-
-async function openCase(row, column) {
-  view.opened = { row, column };
-  const index = view.rows.indexOf(row);
-  [byId("previous").disabled, byId("next").disabled] = [index < 1, index === view.rows.length - 1];
-  await showCase(row, column, view.query);
-  setAddress(`#case=${encodeURIComponent(row.id)}`);
-}
-
-function openNeighbour(step) {
-  const row = view.rows[view.rows.indexOf(view.opened.row) + step];
-  if (row) openCase(row, view.opened.column);
-}
-
-function openLinkedCase() {
-  const id = new URLSearchParams(location.hash.slice(1)).get("case");
-  const row = board.cases.find((each) => each.id === id);
-  if (row) openCase(row);
-  else byId("case").close();
-}
-
-function drawControls() {
-  const order = element(
-    "select",
-    { "aria-label": "Order" },
-    ["Problems first", "By id"].map((name) => element("option", {}, name)),
-  );
-  order.onchange = () => {
-    view.byId = order.selectedIndex === 1;
-    refilter();
-  };
-  fill(
-    byId("chips"),
-    board.changes.map((change) => chip("change", change, (row) => row.changes.includes(change))),
-    [...board.statuses, "unfinished"].map((status) => chip("status", status, (row) => row.statuses.at(-1) === status)),
-    chip("flaky", "flaky", (row) => row.flaky),
-  );
-  fill(
-    byId("menus"),
-    menu("cause", (row) => row.causes),
-    board.facets.map((name, index) => menu(name, (row) => [row.facets[index]])),
-    order,
-  );
-  const seen = new Set();
-  for (const row of board.cases) for (const cell of row.cells) for (const side of cell) seen.add(side?.[0]);
-  const legend = Object.keys(board.symbols).filter((status) => seen.has(status));
-  fill(
-    byId("legend"),
-    legend.map((status) => element("span", {}, symbol(status), spoken(status))),
-    isPair && element("span", {}, "Cells show B, or A → B where they changed."),
-  );
-  fill(byId("pages"), earlier, later);
-  fill(head, headings(columnButton));
-  fill(foot, totalsView());
-}
 
 let typing;
 byId("search").oninput = ({ target }) => {
-  const text = target.value.trim().normalize();
-  // The group lets `split` keep what matched.
-  view.query = text ? new RegExp(`(${text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i") : null;
   clearTimeout(typing);
-  typing = setTimeout(refilter, TYPING_PAUSE_MS);
+  // A search is one step back, however many pauses it was typed with.
+  typing = setTimeout(() => choose({ q: target.value }, { replace: address().has("q") }), TYPING_PAUSE_MS);
 };
 byId("previous").onclick = () => openNeighbour(-1);
 byId("next").onclick = () => openNeighbour(1);
-byId("close").onclick = () => byId("case").close();
-byId("case").onmousedown = ({ target }) => target === byId("case") && target.close();
-byId("case").onclose = () => {
-  if (byId("case").open) return;
-  view.opened = null;
-  setAddress("");
-};
+byId("close").onclick = leaveCase;
+dialog.onmousedown = ({ target }) => target === dialog && leaveCase();
+dialog.onclose = () => !dialog.open && address().has("case") && leaveCase();
 body.onkeydown = moveFocus;
-window.onhashchange = openLinkedCase;
 document.onkeydown = (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
-  if (byId("case").open) {
+  if (dialog.open) {
     if (event.key === "j" || event.key === "k") openNeighbour(event.key === "j" ? 1 : -1);
   } else if (event.key === "/") {
     event.preventDefault();
     byId("search").focus();
   }
 };
+// Followed as it is, a link to a case or a section would drop the filters from the address.
+document.onclick = (event) => {
+  const target = event.target.closest("a")?.hash.slice(1);
+  if (!target || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  if (target.startsWith("case=")) go({ case: new URLSearchParams(target).get("case") });
+  else byId(target).scrollIntoView();
+};
+window.onbeforeprint = () => dialog.open || fill(byId("paper"), paperView(address(), shown.rows, shown.counted));
+window.onafterprint = () => fill(byId("paper"));
+window.onhashchange = () => {
+  byId("search").value = address().get("q") ?? "";
+  render();
+};
 
-drawControls();
-showPage(0);
-openLinkedCase();
+drawFilters();
+drawLegend();
+fill(byId("pages"), earlier, later);
+fill(head, headings(ON_SCREEN));
+window.onhashchange();

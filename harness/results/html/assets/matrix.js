@@ -1,141 +1,181 @@
-// Draws one page of the matrix, and moves the focus about it.
+// Draws rows of the matrix with their totals, and moves the focus about them.
+
+const columnName = ({ path }) => path.map(([axis, value], level) => (level ? `${axis}=${value}` : value)).join(" ");
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+
+// A column has a heading's `path`, a `cell` for a row, and a `total` for some rows or, given none, for the whole run.
+const plainColumn = (name, kind, cell, total = () => element("td", {})) => ({ path: [["", name]], kind, cell, total });
+
+const COLUMNS = [
+  ...board.facets.map((name, index) =>
+    plainColumn(name, "facet", ({ facets }) => element("td", { class: "facet", title: facets[index] }, facets[index])),
+  ),
+  ...board.columns.map((column, index) => ({
+    path: column.path,
+    kind: "name",
+    verdict: columnName(column),
+    cell: (row) => cellView(row, column, row.cells[index]),
+    total: (rows) => totalView(rows ? summedCounts(rows, index) : column.totals),
+  })),
+  ...board.scores.map((name, index) =>
+    plainColumn(
+      name,
+      "score name",
+      (row) => scoreView(row.scores[index], row.statuses.at(-1) !== null),
+      (rows) => meansView(rows ? pooledMeans(rows, index) : board.means[index]),
+    ),
+  ),
+];
+const ABOUT = plainColumn("", "about", aboutView);
 
 // A column's path is its name, then its dimensions. Neighbours that begin alike share a heading.
-function headings(columnButton) {
-  const depth = Math.max(1, ...board.columns.map(({ path }) => path.length));
+function headings(columns) {
+  const depth = Math.max(...columns.map(({ path }) => path.length));
   const lines = Array.from({ length: depth }, () => element("tr", {}));
-  const whole = (name, kind) => element("th", { class: kind, rowspan: depth, scope: "col" }, name);
-  lines[0].append(whole("case", "id"), ...board.facets.map((name) => whole(name, "facet")));
+  lines[0].append(element("th", { class: "id", rowspan: depth, scope: "col" }, "case"));
   const open = [];
-  for (const column of board.columns) {
-    column.path.forEach(([axis, value], level) => {
-      const isLeaf = level === column.path.length - 1;
-      const key = JSON.stringify(column.path.slice(0, level + 1));
+  for (const { path, kind, verdict } of columns) {
+    path.forEach(([axis, value], level) => {
+      const isLeaf = level === path.length - 1;
+      const key = JSON.stringify(path.slice(0, level + 1));
       if (!isLeaf && open[level]?.key === key) {
         open[level].cell.colSpan++;
         return;
       }
       const attributes = {
-        class: `${level ? "" : "name"} ${isLeaf ? "" : "group"}`,
+        class: classes(!level && kind, !isLeaf && "group"),
         title: level ? `${axis}=${value}` : null,
         scope: "col",
+        rowspan: isLeaf && depth - level,
       };
       // A bare number or word such as "3" or "true" says nothing without its dimension.
       const text = level && /^(.|[\d.]+|true|false|null)?$/.test(value) ? `${axis} ${value}` : spoken(value);
-      const cell = element(
-        "th",
-        { ...attributes, rowspan: isLeaf && depth - level },
-        isLeaf ? columnButton(column, text) : text,
-      );
+      const filter = () => toggle("unpassed", verdict, { title: `Show the cases that did not pass ${verdict}` }, text);
+      const cell = element("th", attributes, isLeaf && verdict ? filter() : text);
       lines[level].append(cell);
       open.length = level;
       if (!isLeaf) open.push({ key, cell });
     });
   }
-  lines[0].append(...board.scores.map((name) => whole(spoken(name), "score name")), whole("", "about"));
   return lines;
 }
 
-const columnName = ({ path }) => path.map(([axis, value], level) => (level ? `${axis}=${value}` : value)).join(" ");
-
-function cellView(row, column, index, onclick) {
-  const cell = row.cells[index];
-  const [sides, change] = [cell.slice(0, board.runs.length), cell[board.runs.length]];
+function cellView(row, column, { sides, change }) {
   const shown = sides.at(-1) ?? sides[0];
   if (!shown) return element("td", {});
-  const [status, word] = sides.at(-1) || !change ? shown : ["none"];
+  const { status, word } = sides.at(-1) || !change ? shown : { status: "none" };
   const described = sides.map((side, run) =>
-    `${board.runs[run].letter} ${side ? spoken(side[0]) : "absent"} ${side?.[1] ?? ""}`.trim(),
+    `${board.runs[run].letter} ${side ? spoken(side.status) : "absent"} ${side?.word ?? ""}`.trim(),
   );
-  const label = `${row.id}, ${columnName(column)}: ${change ? `${spoken(change)}, ` : ""}${described.join(", ")}`;
-  const mark = (side) => element("i", {}, side ? (board.symbols[side[0]] ?? "…") : "–");
-  const moved = change && (sides[0]?.[0] !== sides[1]?.[0] || change === "regressed" || change === "fixed");
+  const verdict = columnName(column);
+  const label = `${row.id}, ${verdict}: ${change ? `${spoken(change)}, ` : ""}${described.join(", ")}`;
+  const mark = (side) => element("i", {}, side ? (board.symbols[side.status] ?? "…") : "–");
+  const moved = change && (sides[0]?.status !== sides[1]?.status || change === "regressed" || change === "fixed");
   const face = [moved ? [mark(sides[0]), "→", mark(sides[1])] : mark(shown), word && element("span", {}, word)];
-  const title = [label, shown[2]].filter(Boolean).join("\n");
-  return element(
-    "td",
-    {},
-    element(
-      "button",
-      { class: `cell ${status} ${change ?? ""}`, tabindex: -1, "aria-label": label, title, onclick },
-      face,
-    ),
-  );
+  const attributes = {
+    class: classes("cell", status, change),
+    tabindex: -1,
+    "aria-label": label,
+    "data-verdict": verdict,
+    title: [label, shown.why].filter(Boolean).join("\n"),
+    onclick: () => go({ case: row.id, verdict }),
+  };
+  return element("td", {}, element("button", attributes, face));
 }
 
+function figure(mean) {
+  const number = Number(mean);
+  if (!Number.isFinite(number)) return mean;
+  return number && Math.abs(number) < 0.001 ? number.toExponential(2) : number.toFixed(3).replace(/\.000$/, "");
+}
+
+// Each run's mean comes with the number of values that it is of.
 function scoreView(means, isInLast = true) {
-  const [before, after] = [means[0], means.at(-1)];
+  const [before, after] = [means[0], means.at(-1)].map((mean) => mean && figure(mean[0]));
   const moved = isInLast && before !== null && before !== after;
-  return element(
-    "td",
-    { class: moved ? "score moved" : "score" },
-    moved ? `${before} →\u00a0${after ?? "–"}` : (after ?? before),
-  );
+  const text = moved ? `${before} →\u00a0${after ?? "–"}` : (after ?? before);
+  return element("td", { class: classes("score", moved && "moved") }, text);
 }
 
-// Why the row's first cell that did not pass did not.
-function firstFault(row) {
-  const sides = row.cells.map((cell) => cell[board.runs.length - 1]);
-  const index = sides.findIndex((side) => side?.[0] === "failed" && side[2]);
-  return index < 0 ? "" : `${columnName(board.columns[index])}: ${sides[index][2].replaceAll("\n", " · ")}`;
+// Means of different numbers of values cannot be compared as they stand, so those numbers are given.
+function meansView(means) {
+  const [cell, sizes] = [scoreView(means), means.filter(Boolean).map(([, size]) => size)];
+  if (new Set(sizes).size > 1) cell.append(element("small", {}, `of ${sizes.map(grouped).join(" → ")} values`));
+  return cell;
 }
 
-function rowView(row, open) {
-  const statuses = row.statuses[0] === row.statuses.at(-1) ? row.statuses.slice(0, 1) : row.statuses;
-  const label = `${row.id}: ${statuses.map((status) => spoken(status ?? "absent")).join(", then ")}`;
-  const isInLast = row.statuses.at(-1) !== null;
-  const remarks = [
-    row.shared && "work that the cases share",
-    !isInLast && "in A only",
-    ...row.causes,
-    row.message || firstFault(row),
-    row.rejections && count(row.rejections, "rejection"),
-    row.failed_attempts && count(row.failed_attempts, "failed attempt"),
-  ];
-  const about = remarks.filter(Boolean).join(" · ");
-  return element(
-    "tr",
-    { class: !isInLast && "former" },
-    element(
-      "th",
-      { class: "id", scope: "row" },
-      element(
-        "button",
-        { tabindex: -1, "aria-label": label, title: label, onclick: () => open(row) },
-        row.statuses.map(symbol),
-        row.id,
-      ),
-    ),
-    row.facets.map((value) => element("td", { class: "facet", title: value }, value)),
-    board.columns.map((column, index) => cellView(row, column, index, () => open(row, column))),
-    row.scores.map((means) => scoreView(means, isInLast)),
-    element("td", { class: "about", title: about }, row.flaky && badge("flaky"), about),
-  );
-}
+const pooledMeans = (rows, index) =>
+  board.runs.map((_, run) => {
+    const means = rows.map((row) => row.scores[index][run]).filter(Boolean);
+    const size = sum(means.map(([, size]) => size));
+    return size ? [String(sum(means.map(([mean, size]) => mean * size)) / size), size] : null;
+  });
 
-function totalsView() {
+const summedCounts = (rows, index) =>
+  board.runs.map((_, run) => [0, 1, 2].map((part) => sum(rows.map((row) => row.cells[index].sides[run]?.counts?.[part] ?? 0))));
+
+function totalView(totals) {
   const fraction = ([passed, decided, undecided]) =>
     (decided ? `${passed}/${decided}` : "–") + (undecided ? ` (${undecided} undecided)` : "");
-  const fractions = ({ totals }) => totals.map((total) => fraction(total ?? []));
-  const total = (column) =>
-    element(
-      "td",
-      {},
-      [...new Set(fractions(column))].map((text, run) => element("div", {}, run ? `→ ${text}` : text)),
-    );
-  const name = element("th", { class: "id", scope: "row" }, "all cases");
+  const fractions = [...new Set(totals.map((total) => fraction(total ?? [])))];
+  return element("td", {}, fractions.map((text, run) => element("div", {}, run ? `→ ${text}` : text)));
+}
+
+// Why the row's first cell that failed did.
+function firstFault(row) {
+  const sides = row.cells.map((cell) => cell.sides.at(-1));
+  const index = sides.findIndex((side) => side?.status === "failed" && side.why);
+  return index < 0 ? "" : `${columnName(board.columns[index])}: ${sides[index].why.replaceAll("\n", " · ")}`;
+}
+
+function about(row) {
+  const remarks = [
+    row.shared && "work that the cases share",
+    row.statuses.at(-1) === null && "in A only",
+    ...row.causes,
+    row.message || firstFault(row),
+    row.rejected_by.length && count(row.rejected_by.length, "rejection"),
+    row.failed_attempts && count(row.failed_attempts, "failed attempt"),
+  ];
+  return remarks.filter(Boolean).join(" · ");
+}
+
+function aboutView(row) {
+  const text = about(row);
+  return element("td", { class: "about", title: text }, element("div", {}, row.flaky && badge("flaky"), text));
+}
+
+function rowView(row, columns) {
+  const statuses = row.statuses[0] === row.statuses.at(-1) ? row.statuses.slice(0, 1) : row.statuses;
+  const label = `${row.id}: ${statuses.map((status) => spoken(status ?? "absent")).join(", then ")}`;
+  const attributes = { tabindex: -1, "aria-label": label, title: label, onclick: () => go({ case: row.id }) };
+  return element(
+    "tr",
+    { class: row.statuses.at(-1) === null && "former" },
+    element("th", { class: "id", scope: "row" }, element("button", attributes, row.statuses.map(symbol), row.id)),
+    columns.map((column) => column.cell(row)),
+  );
+}
+
+// `counted` holds the rows that passed the filters, or is null if there is no filter.
+function totalsView(counted, columns) {
+  const cases = (rows) => rows.filter((row) => !row.shared).length;
+  const name = counted ? `${grouped(cases(counted))} of ${count(cases(board.cases), "case")}` : "all cases";
   return element(
     "tr",
     {},
-    name,
-    board.facets.map(() => element("td", {})),
-    board.columns.map(total),
-    board.means.map((means) => scoreView(means)),
-    element("td", {}),
+    element("th", { class: "id", scope: "row" }, name),
+    columns.map((column) => column.total(counted)),
   );
 }
 
 // The matrix is one stop for Tab, and the arrow keys move within it.
+function focusOn(button) {
+  for (const stop of button.closest("tbody").querySelectorAll("[tabindex='0']")) stop.tabIndex = -1;
+  button.tabIndex = 0;
+  button.focus();
+}
+
 function moveFocus(event) {
   const place = event.target.closest("tbody :is(td, th)");
   const move = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
@@ -146,9 +186,7 @@ function moveFocus(event) {
   for (let cell; (cell = rows[(row += move[0])]?.cells[(column += move[1])]);) {
     const button = cell.querySelector("button");
     if (button) {
-      for (const stop of cell.closest("tbody").querySelectorAll("[tabindex='0']")) stop.tabIndex = -1;
-      button.tabIndex = 0;
-      button.focus();
+      focusOn(button);
       return;
     }
   }

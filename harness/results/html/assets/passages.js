@@ -3,6 +3,7 @@
 const FOLDED_LINES = 12;
 const FOLDED_CHARACTERS = 1100;
 const ONE_LINE_OF_JSON = 60;
+const MOST_LINE_PAIRS = 4_000_000;
 
 // Indents token by token. Parsing and printing again would round long numbers and drop repeated keys.
 function indented(text) {
@@ -23,25 +24,10 @@ function indented(text) {
 }
 
 // White space at the end is dropped, unless it may be the very thing that differs.
-function linesOf(text, isExact) {
+function linesOf({ text, diagnostics: isFile }, isExact) {
   const trimmed = text.trimEnd();
   const end = isExact ? text.slice(trimmed.length).replace(/\s/g, (space) => (space === "\n" ? "↵" : "␣")) : "";
-  return (indented(trimmed) + end).split("\n");
-}
-
-// What a program said about each line of a file: "main.gd:3", 'main.py", line 3' or "main.c(3".
-function diagnostics(file, output) {
-  const found = new Map();
-  const lines = output.split("\n").map((line) => line.trim());
-  lines.forEach((line, index) => {
-    const at = line.lastIndexOf(file);
-    if (at < 0 || /[\w.-]/.test(line[at - 1] ?? "")) return;
-    const number = Number(line.slice(at + file.length).match(/^(?::|\(|", line )(\d+)/)?.[1]);
-    // Godot gives the cause on the line before the place, and Python at the very end.
-    const cause = /^at:/i.test(line) ? lines[index - 1] : line.startsWith('File "') ? lines.findLast(Boolean) : line;
-    if (number && !found.has(number)) found.set(number, cause || line);
-  });
-  return found;
+  return ((isFile ? trimmed : indented(trimmed)) + end).split("\n");
 }
 
 function highlighted(line, query) {
@@ -61,35 +47,49 @@ function changedWords(line, other) {
   return [before, changed && element("b", {}, changed), after];
 }
 
-// For each line that the other text lacks, the line that stands in its place there, if one does.
+// The places of each text's lines that are outside the longest sequence that both have, so a line that moved is one.
+function unshared(lines, others) {
+  if (lines.length * others.length > MOST_LINE_PAIRS) {
+    const lacking = (these, those) => [...these.keys()].filter((index) => !those.has(these[index]));
+    return [lacking(lines, new Set(others)), lacking(others, new Set(lines))];
+  }
+  // longest[i][j] is the length of that sequence from lines[i] and others[j] on.
+  const longest = Array.from({ length: lines.length + 1 }, () => new Uint16Array(others.length + 1));
+  for (let i = lines.length - 1; i >= 0; i--)
+    for (let j = others.length - 1; j >= 0; j--)
+      longest[i][j] = lines[i] === others[j] ? longest[i + 1][j + 1] + 1 : Math.max(longest[i + 1][j], longest[i][j + 1]);
+  const [ours, theirs] = [[], []];
+  for (let i = 0, j = 0; i < lines.length || j < others.length; ) {
+    if (lines[i] === others[j]) [i, j] = [i + 1, j + 1];
+    else if (j === others.length || longest[i + 1]?.[j] >= longest[i][j + 1]) ours.push(i++);
+    else theirs.push(j++);
+  }
+  return [ours, theirs];
+}
+
+// For each line that changed, the line that stands in its place in the other text, if one does.
 function changedLines(lines, others) {
-  const lacking = (these, those) => {
-    const left = new Map();
-    for (const line of those) left.set(line, (left.get(line) ?? 0) + 1);
-    return these.flatMap((line, index) => {
-      const spare = left.get(line) ?? 0;
-      left.set(line, spare - 1);
-      return spare > 0 ? [] : [index];
-    });
-  };
-  const [ours, theirs] = [lacking(lines, others), lacking(others, lines)];
+  const [ours, theirs] = unshared(lines, others);
   return new Map(ours.map((index, nth) => [index, ours.length === theirs.length ? others[theirs[nth]] : undefined]));
 }
 
-function passage(label, text, { role, output, other, query }) {
-  const isExact = role === "answer value" || (other !== text && other?.trimEnd() === text.trimEnd());
-  const lines = linesOf(text, isExact);
-  const notes = role === "file" ? diagnostics(label, output) : new Map();
-  const changed = other === undefined || other === text ? new Map() : changedLines(lines, linesOf(other, isExact));
+// `other` is the same passage in the other run of a pair.
+function passage(own, { role, other, query }) {
+  const { label, text, diagnostics, numbers } = own;
+  const differs = other && other.text !== text;
+  const isExact = role === "answer value" || (differs && other.text.trimEnd() === text.trimEnd());
+  const lines = linesOf(own, isExact);
+  const changed = differs ? changedLines(lines, linesOf(other, isExact)) : new Map();
   const rows = lines.map((line, index) => {
-    const [note, instead] = [notes.get(index + 1), changed.get(index)];
-    const classes = `line${note ? " faulty" : ""}${changed.has(index) ? " changed" : ""}`;
+    const number = diagnostics && (numbers ? numbers[index] : index + 1);
+    const [note, instead] = [diagnostics?.[number], changed.get(index)];
+    const attributes = { class: classes("line", note && "faulty", changed.has(index) && "changed"), "data-number": number };
     const words = instead === undefined ? highlighted(line, query) : changedWords(line, instead);
-    return [element("div", { class: classes }, words), note && element("div", { class: "diagnostic" }, note)];
+    return [element("div", attributes, words), note && element("div", { class: "diagnostic" }, note)];
   });
   const body = element("div", { class: `text ${role}` }, rows);
   const isLong = lines.length > FOLDED_LINES + 2 || text.length > FOLDED_CHARACTERS;
-  const mustShow = notes.size || changed.size || body.querySelector("mark");
+  const mustShow = body.querySelector(".faulty, .changed, mark");
   const fold = element("button", { class: "fold", "aria-expanded": "true" });
   fold.onclick = () => {
     const folded = body.classList.toggle("folded");
@@ -97,10 +97,10 @@ function passage(label, text, { role, output, other, query }) {
     fold.setAttribute("aria-expanded", !folded);
   };
   if (isLong && !mustShow) fold.onclick();
-  const shape = lines.length === 1 && text.length < 100 && role !== "file" ? "passage short" : "passage";
+  const isShort = lines.length === 1 && text.length < 100 && !diagnostics;
   return element(
     "div",
-    { class: shape },
+    { class: classes("passage", isShort && "short"), "data-label": label },
     label && element("div", { class: "label" }, label),
     body,
     isLong && !mustShow && fold,

@@ -20,52 +20,50 @@ async function samplesOf(row) {
 
 const eventSymbol = ({ kind, tone }) => (kind !== "rejected" && board.symbols[tone]) || KIND_SYMBOLS[kind];
 
-function eventView(event, other, query) {
+// `letter` names the event's run, where the line has several.
+function eventView(event, other, letter, query) {
   if (!event) return element("div", { class: "event absent" });
-  const { kind, tone, notes = [], answered = [] } = event;
+  const { kind, tone, notes = [] } = event;
   const comparable = other?.kind === kind && other.step === event.step ? other : {};
-  const output = answered.map(([, text]) => text).join("\n");
   const passages = (part, roleOf) =>
-    (event[part] ?? []).map(([label, text], index) => {
-      const [otherLabel, otherText] = comparable[part]?.[index] ?? [];
-      return passage(label, text, {
-        role: roleOf(label, index),
-        output,
-        query,
-        other: otherLabel === label ? otherText : undefined,
-      });
+    (event[part] ?? []).map((own, index) => {
+      const match = comparable[part]?.[index];
+      return passage(own, { role: roleOf(own), query, other: match?.label === own.label && match });
     });
   const parameters = () => {
-    const differ = comparable.parameters !== undefined && comparable.parameters !== event.parameters;
-    const body = passage("", event.parameters, { role: "ask", query, other: comparable.parameters });
-    const open = differ || Boolean(body.querySelector("mark"));
+    const other = comparable.parameters && { text: comparable.parameters };
+    const body = passage({ text: event.parameters }, { role: "ask", query, other });
+    const open = Boolean(body.querySelector(".changed, mark"));
     return element("details", { open: open && "" }, element("summary", {}, "parameters"), body);
   };
   return element(
     "div",
-    { class: `event ${kind}${tone ? ` toned ${tone}` : ""}` },
+    { class: classes("event", kind, tone && `toned ${tone}`) },
     element("i", { "aria-hidden": "true" }, eventSymbol(event)),
     element(
       "header",
       {},
+      letter && element("span", { class: "letter" }, letter),
       element("h3", {}, highlighted(`${kind} ${event.title}`, query)),
       element(
         "p",
         {},
         event.step && element("span", { class: "step" }, highlighted(event.step, query)),
-        element("span", { class: "muted" }, notes.join(" · ")),
+        element("span", { class: "muted" }, highlighted(notes.join(" · "), query)),
       ),
     ),
-    passages("asked", (_, index) => (kind === "exec" && index > 0 ? "file" : "ask")),
+    passages("asked", ({ diagnostics }) => (diagnostics ? "file" : "ask")),
+    passages("answered", ({ label }) => (kind === "verdict" && label ? "answer value" : "answer")),
     event.parameters && parameters(),
-    passages("answered", (label) => (kind === "verdict" && label ? "answer value" : "answer")),
   );
 }
 
 // A line holds an event of each run, or one event that both had.
 function momentView(line, isTarget, query) {
-  const events = line.map((event, side) => eventView(event, line[1 - side], query));
-  return element("div", { class: isTarget ? "moment target" : "moment" }, events);
+  const events = line.map((event, side) =>
+    eventView(event, line[1 - side], line.length > 1 && board.runs[side].letter, query),
+  );
+  return element("div", { class: classes("moment", isTarget && "target") }, events);
 }
 
 // Whether a line holds a verdict of a column of the matrix.
@@ -106,10 +104,10 @@ function outlineView(sample) {
       moment.closest("details")?.setAttribute("open", "");
       moment.scrollIntoView();
     };
-    const classes = [event.tone, isTrouble && "trouble", line.length > 1 && "differs"].filter(Boolean).join(" ");
+    const look = classes(event.tone, isTrouble && "trouble", line.length > 1 && "differs");
     return element(
       "button",
-      { class: classes, title, "aria-label": title, tabindex: !isTrouble && -1, onclick },
+      { class: look, title, "aria-label": title, tabindex: !isTrouble && -1, onclick },
       eventSymbol(event),
     );
   });
@@ -134,7 +132,7 @@ function showSample(samples, sample, column, query) {
       {
         class: `chip ${each.statuses.at(-1)}`,
         "aria-pressed": String(each === sample),
-        onclick: () => showSample(samples, each, column, query),
+        onclick: () => go({ repeat: String(each.repeat) }, { replace: true }),
       },
       each.statuses.map(symbol),
       `repeat ${each.repeat}`,
@@ -151,36 +149,36 @@ function showSample(samples, sample, column, query) {
   first?.scrollIntoView({ block: first.matches(".parting") ? "start" : "center" });
 }
 
-async function showCase(row, column, query) {
-  const samples = await samplesOf(row);
-  byId("case-id").textContent = row.id;
-  if (!byId("case").open) byId("case").showModal();
-  if (!samples) {
-    const command = `harness show ${board.runs.at(-1).id} '${row.id.replaceAll("'", "'\\''")}'`;
-    showSides(row.statuses);
-    fill(byId("repeats"));
-    fill(byId("outline"));
-    fill(
-      byId("timeline"),
-      element("p", {}, "This transcript is left out, to keep the report small. To read it:"),
-      passage("", command, { role: "ask" }),
-    );
-    return;
-  }
+function showNoTranscript(id, row) {
+  const command = `harness show ${board.runs.at(-1).id} '${id.replaceAll("'", "'\\''")}'`;
+  for (const part of ["sides", "repeats", "outline"]) fill(byId(part));
+  if (row) showSides(row.statuses);
+  const [isCut, absent] = [board.cases.length < board.every_case, `This report has no case “${id}”.`];
+  const words = row ? "This transcript is left out, to keep the report small. To read it:" : absent;
+  fill(
+    byId("timeline"),
+    element("p", {}, words, !row && isCut && " If it is one of those left out, this shows it:"),
+    (row || isCut) && passage({ text: command }, { role: "ask" }),
+  );
+}
+
+// The repeat that was asked for, or else the one that most needs a look.
+function chosenSample(samples, repeat, column, query) {
   const failsThere = (line) => fills(line, column) && line.at(-1)?.tone !== "passed";
   const preferences = [
+    (sample) => String(sample.repeat) === repeat,
     (sample) => query && mentions(sample, query),
     (sample) => column && sample.lines.some(failsThere),
     (sample) => sample.statuses[0] !== sample.statuses.at(-1),
     (sample) => sample.statuses.at(-1) !== "passed",
     () => true,
   ];
-  showSample(samples, preferences.map((wanted) => samples.find(wanted)).find(Boolean), column, query);
+  return preferences.map((wanted) => samples.find(wanted)).find(Boolean);
 }
 
 function mentions(sample, query) {
-  const inEvent = ({ title, step = "", parameters = "", asked = [], answered = [] }) =>
-    [title, step, parameters].some((text) => query.test(text)) ||
-    [...asked, ...answered].some(([, text]) => query.test(text));
+  const inEvent = ({ kind, title, step = "", notes = [], parameters = "", asked = [], answered = [] }) =>
+    [`${kind} ${title}`, step, notes.join(" · "), parameters].some((text) => query.test(text)) ||
+    [...asked, ...answered].some(({ label, text }) => query.test(`${label} ${text}`));
   return sample.lines.some((line) => line.some((event) => event && inEvent(event)));
 }
