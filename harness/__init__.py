@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from harness.project import load_object
     from harness.results.api import Diff, compare, diff, query
     from harness.run.execute import record, replay, resume
+    from harness.run.forecast import plan
     from harness.run.result import RunResult
     from harness.services.backend import Backend, BackendError, BackendFailed, BackendRefused
     from harness.services.function import Function
@@ -58,6 +59,7 @@ __all__ = [
     "compare",
     "diff",
     "load_object",
+    "plan",
     "query",
     "read_document",
     "read_models",
@@ -74,6 +76,7 @@ __all__ = [
 _HOMES = {
     "errors": "Blocked Diverged Exhausted FunctionFailed HarnessError InputError InvalidReply Refused Rejected",
     "run.execute": "record replay resume",
+    "run.forecast": "plan",
     "results.api": "Diff compare diff query",
     "services.backend": "Backend BackendError BackendFailed BackendRefused",
     "context": "Context",

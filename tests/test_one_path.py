@@ -18,7 +18,8 @@ from tests.support import ROOT, suite_of
 PUBLIC = """
     Backend BackendError BackendFailed BackendRefused Blocked Context Diff Diverged Endpoint ExecResult Exhausted
     Function FunctionFailed HarnessError InputError InvalidReply Refused Rejected Reply RunResult Suite Tool compare
-    diff load_object query read_document read_models read_rows read_text record recorded replay resume schema_problems
+    diff load_object plan query read_document read_models read_rows read_text record recorded replay resume
+    schema_problems
 """
 
 

@@ -20,6 +20,7 @@ SECTIONS = {
         "demo": ("demo", "Replay a shipped recording, offline."),
         "record": ("running", "Run a suite or any program live, and write its cassette."),
         "replay": ("running", "Run a suite or any program from its cassette alone."),
+        "plan": ("plan", "Say what recording the changes would cost, without a call."),
         "resume": ("running", "Finish a blocked or killed run without paying twice."),
         "serve": ("running", "Record or replay a program that is already running."),
     },

@@ -81,15 +81,26 @@ def _rate(_: click.Context, __: click.Parameter, value: str | None) -> Fraction 
 store = click.option("--store", type=FILE, default=DEFAULT_STORE, show_default=True, help="The log.")
 output_format = click.option("--format", type=click.Choice(FORMATS), default="table", help="How to print the result.")
 
-running = together(
+describing = together(
     click.option("--cassette", type=FILE, help="[default: cassettes/SUITE.json]"),
-    store,
-    click.option("--name", help="A label by which other commands can name the run."),
     click.option("--set", "settings", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="A suite setting."),
     click.option("--volatile", multiple=True, metavar="REGEX", help="Values that differ in every run."),
     click.option("--concurrency", type=click.IntRange(1, 10_000), help="Cases at a time.  [default: 8]"),
-    click.option("--budget", metavar="DOLLARS", help="Stop sending before this command could spend more."),
     output_format,
+)
+
+running = together(
+    describing,
+    store,
+    click.option("--name", help="A label by which other commands can name the run."),
+    click.option("--budget", metavar="DOLLARS", help="Stop sending before this command could spend more."),
+)
+
+sampling = together(
+    click.option(
+        "--repeat", type=click.IntRange(1), default=1, help="Run each case this many times, with other seeds."
+    ),
+    click.option("--seed", type=int, default=0, help="Every call's seed follows from it.  [default: 0]"),
 )
 
 recording = together(

@@ -50,8 +50,7 @@ class TakesACommand(click.Command):
 @click.command(cls=TakesACommand)
 @click.argument("suite", required=False)
 @options.recording
-@click.option("--repeat", type=click.IntRange(1), default=1, help="Run each case this many times, with other seeds.")
-@click.option("--seed", type=int, default=0, help="Every call's seed follows from it.  [default: 0]")
+@options.sampling
 @options.selecting
 @options.running
 @options.gating
@@ -63,7 +62,7 @@ def record(suite: str | None, command: list[str] | None, **given: Any) -> None:
 
     With `-- COMMAND` in place of SUITE, runs any program through a proxy. Its exit code is the verdict.
     """
-    load = _loader(suite, command, given)
+    load = suite_loader(suite, command, given)
 
     def make_plans(**rest: Any) -> list[Plan]:
         plans = plan_runs(plan_record, load(), recalls=rest["reuse"], **rest)
@@ -90,7 +89,7 @@ def replay(suite: str | None, command: list[str] | None, **given: Any) -> None:
 
     With `-- COMMAND` in place of SUITE, runs a program whose model calls the cassette answers.
     """
-    load = _loader(suite, command, given)
+    load = suite_loader(suite, command, given)
     _run(lambda **rest: plan_runs(plan_replay, load(), recalls=True, **rest), **given)
 
 
@@ -108,7 +107,7 @@ def resume(run: str | None, command: list[str] | None, **given: Any) -> None:
     def load(reference: str) -> Suite:
         if command is not None and not is_a_program(reference):
             raise HarnessError(f"That run is of the suite {reference}, so it takes no command.")
-        return load_again(reference) if command is None else _loader(None, command, given)()
+        return load_again(reference) if command is None else suite_loader(None, command, given)()
 
     try:
         _run(lambda **rest: plan_resumed_runs(run, load, **rest), **given)
@@ -140,7 +139,7 @@ def serve(port: int, records: bool, reuse: bool, on_outage: Literal["block", "re
     _run(lambda **rest: [plan(serving_suite(port, given["cassette"]), **rest)], **given)
 
 
-def _loader(suite: str | None, command: list[str] | None, given: dict[str, Any]) -> Callable[[], Suite]:
+def suite_loader(suite: str | None, command: list[str] | None, given: dict[str, Any]) -> Callable[[], Suite]:
     if command is None:
         if suite is None:
             raise click.UsageError("Missing argument 'SUITE'. Give a suite, or a program's command after --.")

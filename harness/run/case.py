@@ -83,6 +83,7 @@ class Case:
         self._server_ids = ServerIds()
         self._renamed: RenamedValues | None = None
         self._fork = Forking(run.plan.fork, case_id) if run.plan.fork else None
+        self._forecast = run.plan.forecaster.begin(self) if run.plan.forecaster else None
         self._lacks_a_secret = False
         self._fresh_answers = 0
         self._slots: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
@@ -191,6 +192,8 @@ class Case:
             call, source = (
                 self._forked_call(route, asked, by_a_client) if self._fork else self._recorded_call(route, asked)
             )
+            if self._forecast:
+                call = self._forecast.answer(route, asked, call)
             if call is None and not self._may_go_live(route):
                 await self._miss(route, asked, where)
             if call is None:
@@ -208,8 +211,6 @@ class Case:
         except CaseStopped as stop:
             self._log_stop(stop, route.service, where, asked.request, prompt)
             raise
-        if source == "recording" and self.run.plan.live.prices:
-            call = self.run.routes.repriced(call, asked.request)
         event = _as_asked(call, asked.branch or None, prompt).event(
             self.id, self.repeat, where["position"], source, **timing
         )
@@ -319,7 +320,7 @@ class Case:
                     f"{at_step(step)}The source of the function {request.service!r} has changed since it was recorded."
                 )
             if route.on_miss == "diverge" or self._is_worth_keeping(call, request, held):
-                return call, "recording"
+                return self.run.routes.repriced(call, request) if self.run.plan.live.prices else call, "recording"
         return None, "recording"
 
     def _is_worth_keeping(self, call: Call, request: Request, held: RecordedCase) -> bool:

@@ -49,7 +49,8 @@ def record_command(plan: Plan) -> str:
             words += ["--set", f"{name}={as_text(value)}"]
     named = [word for case_id in recipe.only for word in ("--only", case_id)]
     words += recipe.trial.split() if recipe.trial else named
-    words += ["--judge", recipe.judge] if recipe.judge else []
+    if recipe.judge and not (plan.group and plan.group.axes.models[1:] and plan.group.axes.models[0] == recipe.judge):
+        words += ["--judge", recipe.judge]
     return _running("record", plan, "--reuse", *words)
 
 

@@ -49,7 +49,7 @@ def unasked_calls(case: "Case") -> list[Outcome]:
         is_last = sum(result.counts.values()) + 1 == result.total and not case.id.startswith(SHARED)
         is_whole = not (plan.recipe.only or plan.recipe.shard or policy.live or case.stops or result.counts["diverged"])
         return [("diverged", unasked)] if is_last and is_whole and (unasked := plan.cassette.unasked()) else []
-    if not (policy.replay and case.recorded and case.recorded.unused):
+    if plan.forecaster or not (policy.replay and case.recorded and case.recorded.unused):
         return []
     if any(isinstance(stop, Diverged) for stop in case.stops):
         return []  # The first miss already explains them.

@@ -42,7 +42,7 @@ class RecordedCase:
         self.status: str = case["status"]
         self.digest: str = case["digest"]
         self.unused = {(call.step, call.request.identity(), call.occurrence): call for call in calls}
-        self._calls = calls
+        self.calls = calls
         self._is_plain = not any(call.fresh for call in calls)
         self._secrets = secrets
         self._findings: list[dict[str, Any]] = case["findings"]
@@ -95,7 +95,7 @@ class RecordedCase:
 
     def number_of(self, call: Call) -> int:
         """As `harness show` numbers it."""
-        return next(number for number, each in enumerate(self._calls, 1) if each is call)
+        return next(number for number, each in enumerate(self.calls, 1) if each is call)
 
     @functools.cached_property
     def texts_found(self) -> dict[tuple[str | None, str], list[str]]:
@@ -118,7 +118,7 @@ class RecordedCase:
         """Each call with its values: under its branch, and under None."""
         if self._outlines is None:
             self._outlines, splitter = {}, Splitter(renaming.patterns)
-            for call in self._calls:
+            for call in self.calls:
                 request = call.request
                 pieces = splitter.split(self._comparable(request, restore=True))
                 alike = (call.step, request.kind, request.service, outline(pieces))
@@ -140,13 +140,11 @@ class RecordedCase:
 
     @functools.cached_property
     def _origins(self) -> set[str | None]:
-        return {call.request.origin for call in self._calls}
+        return {call.request.origin for call in self.calls}
 
     @functools.cached_property
     def _uuids(self) -> set[str]:
-        return set().union(
-            *(uuids_in(text) for call in self._calls for text in (call.request.body, call.response.body))
-        )
+        return set().union(*(uuids_in(text) for call in self.calls for text in (call.request.body, call.response.body)))
 
     def occurrence_of(self, step: str, branch: str, request_at: Callable[[int], Request]) -> int | None:
         """Which of several identical requests this one was when recorded, so that they never swap answers."""
@@ -167,7 +165,7 @@ class RecordedCase:
     @functools.cached_property
     def _first_with_a_cookie(self) -> set[int]:
         first: dict[str, int] = {}
-        for call in self._calls:
+        for call in self.calls:
             for cookie in cookies_set(call.response.headers or {}):
                 if not cookie.startswith(_BALANCERS_COOKIES):
                     first.setdefault(cookie.partition("=")[0], id(call))
@@ -177,7 +175,7 @@ class RecordedCase:
     def _twins(self) -> dict[tuple[str, _Identity], dict[str | None, list[Call]]]:
         """Identical requests that went to several hosts, or to several functions of one name."""
         twins: dict[tuple[str, _Identity], dict[str | None, list[Call]]] = {}
-        for call in self._calls:
+        for call in self.calls:
             twins.setdefault((call.step, call.request.identity()), {}).setdefault(call.request.origin, []).append(call)
         return {asked: by_origin for asked, by_origin in twins.items() if len(by_origin) > 1}
 
@@ -195,7 +193,7 @@ class RecordedCase:
         claimants = [each for each, recorded in self._stands_for.items() if recorded == self._stands_for[origin]]
         pending = by_origin.get(self._stands_for[origin]) if claimants[0] == origin else None
         if not pending:
-            return len(self._calls)  # No recorded call has it.
+            return len(self.calls)  # No recorded call has it.
         call = next((call for call in pending if (call.branch or "") == branch), pending[0])
         pending[:] = [other for other in pending if other is not call]
         return call.occurrence
@@ -203,7 +201,7 @@ class RecordedCase:
     @functools.cached_property
     def targets(self) -> set[tuple[str, str]]:
         """The kind and target of each of its calls."""
-        return {(call.request.kind, call.request.target) for call in self._calls}
+        return {(call.request.kind, call.request.target) for call in self.calls}
 
     def _find(self, key: _Key) -> _Key | None:
         """A secret's mask depends on which variables are set, and that is no change to the request."""

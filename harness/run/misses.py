@@ -57,7 +57,7 @@ def explain_miss(step: str, request: Request, unused: Iterable[Call], renaming: 
     if not alike:
         return f"The recording has no further {request.kind} call to {request.service} in this case."
     compared = [
-        (_request_differences(call.request, _as_far_as_renamed(call, request, renaming)), call)
+        (request_differences(call.request, _as_far_as_renamed(call, request, renaming)), call)
         for call in islice(alike, _CANDIDATES)
     ]
     found, nearest = min(compared, key=lambda pair: sum(difference.size() for difference in pair[0]))
@@ -97,7 +97,7 @@ def _common_start(one: str, other: str) -> int:
     return bisect_left(range(1, min(len(one), len(other)) + 1), True, key=lambda size: one[:size] != other[:size])
 
 
-def _request_differences(before: Request, after: Request) -> list[Difference]:
+def request_differences(before: Request, after: Request) -> list[Difference]:
     target = [Difference("path", before.target, after.target)] if before.target != after.target else []
     return target + differences(before.body, after.body)
 

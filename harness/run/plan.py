@@ -24,6 +24,7 @@ from harness.suite import Suite, compiled_patterns, is_a_program
 
 if TYPE_CHECKING:
     from harness.run.costs import Budget
+    from harness.run.forecast import Forecaster
 
 
 class RunOptions(TypedDict, total=False):
@@ -84,6 +85,8 @@ class Plan:
     """Where prompts/ and schemas/ are looked for."""
     fork: Fork | None = None
     group: Group | None = None
+    forecaster: "Forecaster | None" = None
+    """Set where the run only finds out what a recording would pay for."""
     budget: "Budget | None" = None
     paced: bool = False
     """The proxy takes as long over a recorded answer as its server did."""

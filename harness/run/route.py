@@ -25,7 +25,7 @@ class Route(NamedTuple):
     """None if the service could not be asked, and no recording says what it is."""
     recordings: tuple[Cassette, ...]
     """Consulted in order."""
-    on_miss: Literal["send", "diverge"]
+    on_miss: Literal["send", "diverge", "estimate"]
     fallback: Cassette | None = None
     """Answers when the service does not."""
     for_shared_work: tuple[Cassette, ...] = ()
@@ -55,6 +55,8 @@ class Routes:
 
     async def find(self, service: Service) -> Route:
         plan = self._plan
+        if plan.forecaster:
+            return await self._identify(service)
         if self.replays(service.name):
             assert plan.cassette is not None
             recorded = self.recorded.get(service.name)
@@ -139,7 +141,7 @@ class Routes:
         known = plan.pinned.get(service.name) or self.recorded.get(service.name)
         facts: Facts | None
         try:
-            facts, unavailable = await service.identify(self.attempts(service), known), None
+            facts, unavailable = await self._facts_of(service, known), None
             self._check_pin(service.name, facts)
         except (Blocked, Refused) as stop:
             can_do_without = (
@@ -156,12 +158,19 @@ class Routes:
                 service,
                 facts,
                 recordings=earlier + reused,
-                on_miss="send",
+                on_miss="estimate" if plan.forecaster else "send",
                 fallback=plan.cassette if policy.fallback else None,
                 for_shared_work=unchanged if plan.keeps_other_cases else (),
                 unavailable=unavailable,
             )
         )
+
+    async def _facts_of(self, service: Service, known: Facts | None) -> Facts:
+        if not self._plan.forecaster or service.runs_user_code:
+            return await service.identify(self.attempts(service), known)
+        # A forecast asks no server and runs no tool, so it takes each to be as it was, but for what the project says.
+        version = service.declared.version
+        return service.presume(known or {}) | ({"version": version} if isinstance(version, str) else {})
 
     def _add(self, route: Route) -> Route:
         name, facts = route.service.name, route.facts or {}
