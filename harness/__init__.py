@@ -94,6 +94,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name):
+        if name == "match":
+            return importlib.import_module("harness.match")
         for module, names in _HOMES.items():
             if name in names.split():
                 return getattr(importlib.import_module(f"harness.{module}"), name)

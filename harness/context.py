@@ -11,18 +11,21 @@ from urllib.parse import urlencode, urlsplit
 
 from pydantic import BaseModel
 
+from harness import judging
 from harness.encoding import as_text, dumps, storable, text_hash
-from harness.errors import Exhausted, InvalidReply, Rejected
+from harness.errors import Exhausted, InvalidReply, Refused, Rejected
 from harness.events import ArtifactProduced, OutputRejected, ScoreRecorded, VerdictRecorded, VerdictStatus, worst
 from harness.integrations.loop import where_it_can_await
 from harness.integrations.place import standing_at
+from harness.matcher import UNREADABLE, Matcher, expected_text, same
 from harness.project import leaves_its_folder
 from harness.services.function import Function, FunctionService, call_request, call_result
 from harness.services.model import MAX_TOKENS, TEMPERATURE, ModelEndpoint, ModelRequest, protocol_of, question_for
 from harness.services.protocols import EMBEDDINGS
+from harness.services.protocols.base import ToolCall
 from harness.services.replies import Reply, Schema, read_reply
 from harness.services.service import Endpoint, HttpRequest
-from harness.services.settings import DEFAULT
+from harness.services.settings import DEFAULT, JUDGE
 from harness.services.tool import ExecResult, Files, Tool, ToolService, exec_request
 from harness.services.web import (
     AnyHost,
@@ -60,6 +63,11 @@ class Context:
     def seed(self) -> int:
         """For the case's own random draws: `random.Random(ctx.seed)` repeats in a replay."""
         return int(text_hash(str(self._run.plan.recipe.seed), self.case_id, str(self.repeat))[:15], 16)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """What the case's models have asked to call so far, through any client, in the order of the case's code."""
+        return self._case.tool_calls()
 
     async def chat(
         self,
@@ -300,15 +308,18 @@ class Context:
         message: object = None,
         **dimensions: object,
     ) -> bool:
-        """Fills one cell of the matrix, and returns whether it passed: by equality, unless `passed` says."""
-        by_equality = passed is None
-        if not by_equality and type(passed) is not bool:
-            _check_is_a_truth_value(passed)
-        passed = same(expected, actual) if by_equality else bool(passed)
-        status: VerdictStatus = "passed" if passed else "failed"
-        wanted, got = as_text(expected), as_text(actual)
-        if by_equality and not passed and message is None and wanted.strip('"') == got.strip('"'):
+        """Fills one cell of the matrix, and returns whether it passed: by equality, a matcher or `passed`."""
+        wanted = expected_text(expected)
+        got = expected.show(actual) if isinstance(expected, Matcher) else as_text(actual)
+        if passed is not None:
+            passed = passed if type(passed) is bool else _as_truth_value(passed)
+        elif isinstance(expected, Matcher):
+            problem, decider = expected.decide(actual)
+            passed, decided_by = problem is None, decided_by or decider
+            message = " ".join(str(part) for part in (problem, message) if part is not None) or None
+        elif not (passed := same(expected, actual)) and message is None and wanted.strip('"') == got.strip('"'):
             message = f"They read alike, but {expected!r:.200} does not equal {actual!r:.200}."
+        status: VerdictStatus = "passed" if passed else "failed"
         if self._case.stops:
             # It may rest on an answer that never came.
             status = worst(stop.status for stop in self._case.stops)
@@ -317,9 +328,55 @@ class Context:
         self._fill(name, dimensions, status, wanted, got, decided_by, None if message is None else str(message))
         return passed
 
+    async def judge(
+        self,
+        name: str,
+        output: object,
+        /,
+        *,
+        rubric: str,
+        reference: object = None,
+        question: object = None,
+        endpoint: str | Endpoint = JUDGE,
+        **dimensions: object,
+    ) -> bool:
+        """Has a model fill one cell of the matrix by the rubric, and returns whether the output passed.
+
+        If none of the judge's replies can be read, the case is an error: that says nothing of the output.
+        """
+        if not (isinstance(rubric, str) and rubric.strip()):
+            raise ValueError("the judge needs a rubric, as text")
+        answer = output.text if isinstance(output, Reply) else as_text(output)
+        verdict: Callable[..., bool] = functools.partial(self.verdict, name, expected=rubric, actual=answer)
+        if output is None or not answer.strip():
+            return verdict(passed=False, decided_by=UNREADABLE, message="Unreadable: it is empty.", **dimensions)
+        instructions = self.prompt(judging.TEMPLATE, rubric=rubric, has_reference=reference is not None)
+        messages = [
+            {"role": "system", "content": instructions},
+            {"role": "user", "content": judging.material(question, reference, answer)},
+        ]
+
+        async def ask(_: Rejected | None) -> Any:
+            # Named by their class here and below, since a sync test's `ctx` makes them block.
+            reply = await Context.chat(self, messages, schema=judging.VERDICT, endpoint=endpoint, temperature=0)
+            if reply.data is None:
+                raise InvalidReply("The reply calls a tool.", by="schema")
+            return reply.data
+
+        self.plan(name, expected=rubric, **dimensions)
+        with self.step(f"judge:{name}"):
+            try:
+                said = await Context.regenerate(self, ask)
+            except Exhausted as error:
+                why = f"The judge gave no readable verdict on {name!r}. {error.reason}"
+                raise self._case.stop(Refused(why, stops_run=False)) from None
+        passed = said["verdict"] == "pass"
+        return verdict(passed=passed, decided_by=judging.DECIDED_BY, message=said["reason"], **dimensions)
+
     def plan(self, name: str, /, *, expected: object, **dimensions: object) -> None:
         """Announces a cell, so that it shows in the matrix even if the case ends before its verdict."""
-        cell = VerdictRecorded(name=name, status="unreached", expected=as_text(expected), dimensions=_texts(dimensions))
+        wanted = expected_text(expected)
+        cell = VerdictRecorded(name=name, status="unreached", expected=wanted, dimensions=_texts(dimensions))
         self._case.planned[name, frozenset((cell.dimensions or {}).items())] = cell
 
     def not_applicable(self, name: str, /, *, message: str | None = None, **dimensions: object) -> None:
@@ -387,25 +444,15 @@ class Context:
         return CaseTransport(self._case, self._named(endpoint), connection_from(options))
 
 
-def _check_is_a_truth_value(passed: object) -> None:
-    """Each of these is true, whatever it says or would have found."""
+def _as_truth_value(passed: object) -> bool:
+    """Refuses what is true, whatever it says or would have found."""
     if inspect.isawaitable(passed):
         raise TypeError("`passed` was not awaited")
     parts = passed.values() if isinstance(passed, Mapping) else passed if isinstance(passed, list | tuple) else ()
     holds_false = any(part is False for part in parts)
     if isinstance(passed, str | bytes | Iterator | Reply | ExecResult | BaseModel) or callable(passed) or holds_false:
         raise TypeError(f"`passed` must be True or False, not {passed!r:.80}")
-
-
-def same(expected: object, actual: object) -> bool:
-    """Equality in which True is not 1, and a tuple is the list that JSON makes of it."""
-    if type(expected) is str:
-        return bool(expected == actual)
-    if isinstance(expected, Mapping) and isinstance(actual, Mapping):
-        return expected.keys() == actual.keys() and all(same(expected[key], actual[key]) for key in expected)
-    if isinstance(expected, list | tuple) and isinstance(actual, list | tuple):
-        return len(expected) == len(actual) and all(map(same, expected, actual))
-    return isinstance(expected, bool) == isinstance(actual, bool) and bool(expected == actual)
+    return bool(passed)
 
 
 def _texts(dimensions: dict[str, object]) -> dict[str, str] | None:

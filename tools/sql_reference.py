@@ -17,6 +17,7 @@ DEFINITION = re.compile(
 # What to give a table macro so that DuckDB tells its columns. Any other parameter gets NULL.
 SAMPLE = "'sample'"
 ARGUMENTS = {"samples": SAMPLE, "outcomes": SAMPLE, "differences": SAMPLE}
+ARGUMENTS["pairs"] = "'paired'"
 ARGUMENTS |= {"run_ids": "['']", "hashes": "['']", "cutoffs": "[1]"}
 
 
@@ -31,6 +32,7 @@ def reference() -> str:
     lines = []
     with database.in_memory() as connection:
         connection.execute("CREATE TABLE sample (measure VARCHAR, case_id VARCHAR, value DOUBLE)")
+        connection.execute("CREATE TABLE paired (measure VARCHAR, case_id VARCHAR, label BOOLEAN, judged BOOLEAN)")
         for file in [
             ROOT / "store" / "tables.sql",
             ROOT / "store" / "answers.sql",

@@ -30,6 +30,7 @@ SECTIONS = {
         "matrix": ("matrix", "Show verdicts as a matrix."),
         "diff": ("diff", "Compare two runs: what changed, why, and whether it is noise."),
         "compare": ("compare", "Compare models or settings: pass rate, cost and latency."),
+        "agreement": ("agreement", "Measure a run's judge against your own labels."),
         "sql": ("reading", "Query the log."),
         "report": ("reading", "Write a run, or a pair, as one HTML file."),
     },

@@ -104,7 +104,7 @@ def totals(result: RunResult) -> list[str]:
         *spending(result),
         *([f"  renamed: {renamings(result.renamed)}"] if result.renamed else []),
         *(f"  not watched: a process started at {line}, without ctx.exec" for line in sorted(result.unwatched)),
-        *(f"  answered by {who}" for who in result.answered_by),
+        *answerers(result),
     ]
     if result.mode == "fallback":
         lines.append("  not a live run: the service was down, and the cassette answered in its place")
@@ -114,6 +114,12 @@ def totals(result: RunResult) -> list[str]:
         verdict = ", as recorded" if result.reproduced else ", not as recorded" if result.recorded_digest else ""
         lines.append(f"  digest: {result.digest}{verdict}")
     return [*lines, f"  cassette: {result.cassette}"] if result.cassette_written else lines
+
+
+def answerers(result: RunResult) -> Iterator[str]:
+    yield from (f"  answered by {who}" for who in result.answered_by)
+    for model, cases in result.self_graded.items():
+        yield f"  {model} graded its own answers in {counted(cases, 'case')}; HARNESS_JUDGE_MODEL names another judge"
 
 
 def spending(result: RunResult) -> Iterator[str]:

@@ -179,6 +179,17 @@ def pytest_testnodedown(node: Any, error: object) -> None:
         tally.unwatched.add("a worker that crashed. The counts above leave its tests out, and the log holds them.")
 
 
+def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str] | None:
+    """Adds a matcher's reason to a failed `assert`."""
+    if op != "==" or "harness.matcher" not in sys.modules:
+        return None
+    from harness.matcher import Matcher
+
+    matcher, actual = (left, right) if isinstance(left, Matcher) else (right, left)
+    problem = matcher.decide(actual)[0] if isinstance(matcher, Matcher) else None
+    return [f"{left!r:.200} == {right!r:.200}", problem] if problem else None
+
+
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:
     if lines := list(tally_of(config).summary(config.invocation_params.dir)):
         from harness.encoding import for_terminal

@@ -60,5 +60,6 @@ class TestContext(Context):
     exec = _either_way(Context.exec)
     http = _either_way(Context.http)
     call = _either_way(Context.call)
+    judge = _either_way(Context.judge)
     shared = _either_way(Context.shared)
     regenerate = _either_way(_regenerate)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pytest
 
 from harness.cli.printing import case_counts
-from harness.cli.summary import print_comparison, renamings, spending
+from harness.cli.summary import answerers, print_comparison, renamings, spending
 from harness.encoding import text_hash
 from harness.errors import HarnessError, LogError
 from harness.events import COMPLETE, Origin, Policy, Recipe, RunInfo
@@ -221,7 +221,7 @@ def _totals(result: RunResult, config: pytest.Config) -> Iterator[str]:
     yield from spending(result)
     if result.renamed:
         yield f"  renamed: {renamings(result.renamed)}"
-    yield from (f"  answered by {who}" for who in result.answered_by)
+    yield from answerers(result)
     if result.digest:
         yield f"  digest: {result.digest}"
     yield from dict.fromkeys(result.notes)

@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import functools
+import operator
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from harness.clock import monotonic
-from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, text_hash
+from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, loads, text_hash
 from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, OverBudget, Refused
 from harness.events import COMPLETE, SHARED, CallFailed, CallFinished, CaseEvent, Facts, Source, Status, VerdictRecorded
 from harness.integrations.guard import asking_line
 from harness.integrations.loop import hand_over, own_loop, where_it_can_await
 from harness.integrations.place import Branch, Place, current
+from harness.judging import is_a_judgement
 from harness.run.ending import (
     PATIENCE,
     at_step,
@@ -33,6 +35,8 @@ from harness.run.route import Route
 from harness.run.trace import Trace
 from harness.run.values import RenamedValues
 from harness.services.model import ModelRequest
+from harness.services.protocols import STORED_AS
+from harness.services.protocols.base import ToolCall
 from harness.services.retry import Attempts
 from harness.services.service import Call, Declared, Request, Response, ServerIds, Service
 
@@ -330,6 +334,8 @@ class Case:
             return False
         if held.gives_a_credential(call) and (is_reused or held.status not in COMPLETE):
             return False  # The live calls that follow need the real one.
+        if is_a_judgement(call.prompt) and held.status == "error":
+            return False  # It may be the reply that could not be read.
         return call.response.status < 500 and call.response.status not in _WORTH_ANOTHER_TRY
 
     def _fall_back(self, route: Route, asked: Asked, stop: Blocked) -> Call:
@@ -468,6 +474,15 @@ class Case:
             failed = failed.model_copy(update={"target": request.target, "request": request.body, **hashes})
         self.log(failed)
 
+    def tool_calls(self) -> list[ToolCall]:
+        """Read from each reply as the code got it, since the log holds recorded values and masks."""
+        calls: list[ToolCall] = []
+        for event in sorted(self.events, key=operator.attrgetter("position")):
+            if type(event) is CallFinished and event.answer and event.answer.get("tool_calls"):
+                reply = self._restored(Call.of(event).response)
+                calls += map(_with_parsed_arguments, reply.answer(STORED_AS[event.kind, event.target]).tool_calls)
+        return calls
+
     # How it ends
 
     async def settle(self, *, has_raised: bool = False) -> None:
@@ -529,6 +544,13 @@ class Case:
 
     def _failed_when_recorded(self) -> bool:
         return self.recorded is not None and self.recorded.status == "failed"
+
+
+def _with_parsed_arguments(call: ToolCall) -> ToolCall:
+    try:
+        return call._replace(arguments=loads(call.arguments))
+    except ValueError:
+        return call
 
 
 def _as_asked(call: Call, branch: str | None, prompt: str | None) -> Call:

@@ -19,6 +19,7 @@ from harness.events import (
     Status,
     VerdictRecorded,
 )
+from harness.judging import DECIDED_BY, self_graders
 from harness.run.mismatch import invisible_difference, near_their_difference
 
 _EXAMPLES = 5
@@ -39,8 +40,7 @@ class CaseResult(NamedTuple):
         if self.finished.message or not failed:
             return self.finished.message or ""
         first = failed[0]
-        reads_alike = first.message and (first.expected or "").strip('"') == (first.actual or "").strip('"')
-        why = f". {first.message!s:.{_BRIEF}}" if reads_alike else ""
+        why = f". {' '.join(first.message.split()):.{2 * _BRIEF}}" if first.message else ""
         others = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
         return _mismatch(first, _BRIEF) + why + others
 
@@ -131,6 +131,8 @@ class RunResult:
     """The calls that a recording answered."""
     renamed: Counter[str] = field(default_factory=Counter)
     """How many recorded values had another in their place, by kind: time, uuid or volatile."""
+    self_graded: Counter[str] = field(default_factory=Counter)
+    """In how many cases each model judged its own answers."""
     answered_by: list[str] = field(default_factory=list)
     cassette_written: bool = False
     logged: bool = True
@@ -160,9 +162,13 @@ class RunResult:
         status = case.finished.status
         self.counts[status] += 1
         self.count_calls(case.events)
+        is_judged = False
         for event in case.events:
             if type(event) is VerdictRecorded:
                 self.verdicts[event.status] += 1
+                is_judged |= event.decided_by == DECIDED_BY
+        if is_judged:
+            self.self_graded.update(self_graders(case.events))
         if status == "passed":
             return
         known, reason = self.problems.setdefault(status, {}), case.reason()

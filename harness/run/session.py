@@ -65,6 +65,7 @@ class Share:
         ours.calls.update(theirs.calls)
         ours.paid.add(theirs.paid)
         ours.saved.add(theirs.saved)
+        ours.self_graded.update(theirs.self_graded)
         ours.renamed.update(theirs.renamed)
         ours.unwatched |= theirs.unwatched
         ours.answered_by = sorted({*ours.answered_by, *theirs.answered_by})

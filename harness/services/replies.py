@@ -62,7 +62,7 @@ def read_reply(
     if check:
         _check_ending(protocol, question, answer, text)
         tool_calls = [
-            call._replace(arguments=_parsed(call.arguments, f"The call of {call.name}")) for call in answer.tool_calls
+            call._replace(arguments=parsed(call.arguments, f"The call of {call.name}")) for call in answer.tool_calls
         ]
     only_calls_tools = tool_calls and not text.strip() and question.choices is None
     if check and not only_calls_tools:
@@ -70,7 +70,7 @@ def read_reply(
         if question.choices is not None:
             text = _chosen(text, question.choices, wrapped=protocol.wraps_choice(question.dialect))
         elif schema is not None:
-            data = _conforming(text, schema)
+            data = conforming(text, schema)
     return Reply(text, data, tool_calls, answer.finish_reason, protocol.message(raw), raw, answer.reasoning)
 
 
@@ -103,7 +103,7 @@ def _invalid(by: str, reason: str, output: str = "") -> NoReturn:
     raise InvalidReply(reason, output=output, by=by)
 
 
-def _parsed(text: str, what: str, advice: str = "") -> Any:
+def parsed(text: str, what: str, advice: str = "") -> Any:
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant} is not a JSON number")
 
@@ -116,15 +116,15 @@ def _parsed(text: str, what: str, advice: str = "") -> Any:
 def _chosen(text: str, choices: Sequence[str], *, wrapped: bool) -> str:
     word = text.strip()
     if wrapped and word.startswith("{"):
-        answer = _parsed(word, "The reply", _IGNORED)
+        answer = parsed(word, "The reply", _IGNORED)
         word = answer[CHOICE_KEY] if answer.keys() == {CHOICE_KEY} else word
     if word not in choices:
         _invalid("choice", f"The reply {text[:80]!r} is not one of {', '.join(choices)}. {_IGNORED}", text)
     return word
 
 
-def _conforming(text: str, schema: Schema) -> Any:
-    data = _parsed(text, "The reply", _IGNORED)
+def conforming(text: str, schema: Schema) -> Any:
+    data = parsed(text, "The reply", _IGNORED)
     if schema.model is None:
         problems = schema_problems(schema.json, data)
     else:
