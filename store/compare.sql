@@ -1,11 +1,18 @@
 -- A row for each of $runs. The table against_first holds the `diff_stats` of the first run and each other.
+-- Both corrections keep the chance that noise alone sets any run apart under 5%: Holm's for p, and Bonferroni's for the
+-- intervals, whose normal percentile is $z.
 WITH tested AS (
-    SELECT *, p_value * (len($runs) - row_number() OVER (ORDER BY p_value, run_id)) AS scaled FROM against_first
-), corrected AS (
-    -- Holm's method: the chance that any run differs from the first by noise alone stays under the level that is read.
     SELECT
-        run_id, pairs, difference, low AS difference_low, high AS difference_high, cases_better, cases_worse, p_value,
-        least(1, max(scaled) OVER (ORDER BY p_value)) AS p_corrected
+        *, p_value * (len($runs) - row_number() OVER (ORDER BY p_value, run_id)) AS scaled,
+        greatest(high - difference, difference - low)
+            * CASE WHEN len($runs) = 2 THEN 1 WHEN cases > 5 THEN t_for($z, cases - 1) / t_975(cases - 1) END AS reach
+    FROM against_first
+), corrected AS (
+    SELECT
+        run_id, pairs, difference,
+        CASE WHEN reach IS NOT NULL THEN greatest(difference - reach, -1) END AS difference_low,
+        CASE WHEN reach IS NOT NULL THEN least(difference + reach, 1) END AS difference_high,
+        cases_better, cases_worse, p_value, least(1, max(scaled) OVER (ORDER BY p_value)) AS p_corrected
     FROM tested
 ), spent AS (
     -- The judge is the same for all, and no part of what a model would cost in use.

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import NormalDist
 
 from harness.encoding import counted, dollars
 from harness.errors import HarnessError
@@ -52,7 +53,8 @@ def comparison(log: Log, run_ids: Sequence[str]) -> Rows:
         )
         for run_id in run_ids[1:]:
             log.select("INSERT INTO against_first SELECT $b, * FROM diff_stats($a, $b)", {"a": run_ids[0], "b": run_id})
-        return log.select(sql_file("compare.sql"), {"runs": list(run_ids)})
+        z = NormalDist().inv_cdf(1 - 0.025 / max(1, len(run_ids) - 1))
+        return log.select(sql_file("compare.sql"), {"runs": list(run_ids), "z": z})
 
 
 def for_people(runs: list[Row]) -> Rows:
@@ -78,8 +80,8 @@ def remarks(runs: list[Row]) -> Iterator[str]:
     for run in runs:
         yield f"{run['name']}: run {run['run_id']}, {'; '.join(_about(run, first))}"
     if others:
-        corrected = f", corrected for {len(others)} comparisons by Holm's method" if others[1:] else ""
-        yield f"Differences are in points, paired by case. p is the sign test's{corrected}."
+        corrected = f" It and the intervals are corrected for {len(others)} comparisons." if others[1:] else ""
+        yield f"Differences are in points, paired by case. p is the sign test's.{corrected}"
     if any(run["judge_calls"] for run in runs):
         costs = [run["judge_cost"] for run in runs if run["judge_calls"]]
         yield f"The judge's calls are left out. Their cost is {dollars(None if None in costs else sum(costs))}."
@@ -87,14 +89,17 @@ def remarks(runs: list[Row]) -> Iterator[str]:
 
 def _about(run: Row, first: Row) -> Iterator[str]:
     yield f"answered by {run['answered_by'] or 'no model'}"
+    if not run["decided"]:
+        yield f"{run['status']}, with no verdict decided"
+        return
     if run["status"] not in COMPLETE:
-        yield f"{run['status']}, so its rate covers only {counted(run['decided'] or 0, 'decided verdict')}"
+        yield f"{run['status']}, so its rate covers only {counted(run['decided'], 'decided verdict')}"
     if run is first:
         return
     if run["pairs"] is None:
         yield "no decided verdict in common with the first"
         return
-    if run["pairs"] < max(run["decided"] or 0, first["decided"] or 0):
+    if run["pairs"] < max(run["decided"], first["decided"] or 0):
         yield f"paired on just the {counted(run['pairs'], 'verdict')} that both decided"
     is_better = run["cases_better"] > run["cases_worse"]
     reading = f"{'better' if is_better else 'worse'} than the first in more cases than noise explains"

@@ -201,6 +201,10 @@ def _listed(model: str, provider: str | None, url: str | None) -> Meter:
         return Meter()
 
 
+def lacks_a_price(model: object) -> str:
+    return f"--budget needs a price for the model {model!r}. Give one under [tool.harness.prices] in pyproject.toml."
+
+
 class Budget:
     """A call goes out only if the most that it and those in flight can cost still fits. Used on the I/O loop alone."""
 
@@ -238,10 +242,7 @@ class Budget:
         async with self._turn:
             while not self.is_used_up:
                 if (most := meter.most(asked)) is None:
-                    raise Refused(
-                        f"--budget needs a price for the model {asked.fields.get('model')!r}, and there is none. "
-                        "Give one under [tool.harness.prices] in pyproject.toml."
-                    )
+                    raise Refused(lacks_a_price(asked.fields.get("model")))
                 left = self.amount - self.spent
                 if most * self._margin <= left - sum(self._held.values()):
                     return most * self._margin

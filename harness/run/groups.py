@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from harness.encoding import problems_in, text_hash
-from harness.errors import HarnessError, InputError
+from harness.errors import HarnessError, InputError, Refused
 from harness.events import Axes, Group
 from harness.project import DEFAULT_STORE, relative
 from harness.run.plan import AlreadyFinished, Plan, budget_of, default_cassette, plan_like, plan_resume
 from harness.services.secrets import Secrets
+from harness.services.settings import DEFAULT, EndpointSettings, locate
 from harness.storage.journal import new_run_id
 from harness.storage.log import Log
 from harness.storage.writer import write_atomically
@@ -84,6 +85,8 @@ def plan_runs(
             on_error.enter_context(_joining(group, number, make_plan(suite, **_options(group, member, options))))
             for number, member in enumerate(members(axes))
         ]
+        if axes.models and options["budget"]:
+            _check_prices(plans)
         on_error.pop_all()
     return plans
 
@@ -167,6 +170,18 @@ def _check(suite: Suite, axes: Axes, options: Mapping[str, Any]) -> None:
         secrets.add_shapes(member.name)
         if secrets.remove(member.name) != member.name:
             raise HarnessError("A varied value names a cassette, so it cannot hold a secret.")
+
+
+def _check_prices(plans: Sequence[Plan]) -> None:
+    """A run finds that out at its first call, when the runs before it would have been paid for."""
+    from harness.run.costs import Meter, Prices, lacks_a_price
+
+    for plan in plans:
+        # A suite that gives its endpoint an address of its own is checked at that call.
+        with contextlib.suppress(Refused):
+            address = locate(DEFAULT, EndpointSettings(), plan.live)
+            if type(Prices(plan.live.prices).meter(DEFAULT, str(address.model), address.api_root)) is Meter:
+                raise HarnessError(lacks_a_price(address.model))
 
 
 def _options(group: Group, member: Member, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,12 @@
--- The 97.5th percentile of Student's t: tabled up to 9 degrees of freedom, then Fisher's series.
+-- The percentile of Student's t that is z in a normal distribution, by Fisher's series. It needs 5 degrees of freedom.
+CREATE OR REPLACE MACRO t_for(z, df) AS
+z + (z ^ 3 + z) / 4 / df + (5 * z ^ 5 + 16 * z ^ 3 + 3 * z) / 96 / df ^ 2
+    + (3 * z ^ 7 + 19 * z ^ 5 + 17 * z ^ 3 - 15 * z) / 384 / df ^ 3
+    + (79 * z ^ 9 + 776 * z ^ 7 + 1482 * z ^ 5 - 1920 * z ^ 3 - 945 * z) / 92160 / df ^ 4;
+
+-- The 97.5th percentile of Student's t: tabled up to 9 degrees of freedom.
 CREATE OR REPLACE MACRO t_975(df) AS
-CASE WHEN df > 9 THEN 1.959964 + 2.372271 / df + 2.822499 / df ^ 2 + 2.555850 / df ^ 3 + 1.589534 / df ^ 4
+CASE WHEN df > 9 THEN t_for(1.959964::DOUBLE, df)
 ELSE [12.706205, 4.302653, 3.182446, 2.776445, 2.570582, 2.446912, 2.364624, 2.306004, 2.262157][df]::DOUBLE END;
 
 -- The two-sided p-value of the exact sign test.

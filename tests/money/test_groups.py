@@ -9,7 +9,7 @@ import threading
 
 import pytest
 from junitparser import JUnitXml
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_rel
 from statsmodels.stats.multitest import multipletests
 
 import harness
@@ -128,6 +128,12 @@ def test_a_group_has_one_budget(quiz, server):
     priced(quiz, "default = { input = 0, output = 1e6 }")
     quiz.harness("record", "quiz.py", *MODELS, "--budget", 30, expect=3)
     assert len(server.asked) == 30
+    priced(quiz, "small = { input = 0, output = 1 }")
+    assert (
+        "a price for the model 'Org/Large:Q4'"
+        in quiz.harness("record", "quiz.py", *MODELS, "--budget", 9, expect=2).stderr
+    )
+    assert len(server.asked) == 30
 
 
 @pytest.mark.parametrize(
@@ -152,7 +158,7 @@ def test_a_command_that_takes_one_model_refuses_two(quiz):
     assert "takes one model" in quiz.harness("resume", "--model", "a", "--model", "b", expect=2).stderr
 
 
-def test_the_correction_is_holms(project, server):
+def test_the_corrections_are_holms_and_bonferronis(project, server):
     project.write("quiz.py", QUIZ)
     draw = random.Random(7)
     right = {f"m{n}": [draw.random() < 0.2 + n / 7 for _ in range(20)] for n in range(5)}
@@ -163,3 +169,5 @@ def test_the_correction_is_holms(project, server):
     plain = [binomtest(moved.count(1), len(moved)).pvalue for moved in moves]
     assert [row["p_corrected"] for row in rows] == pytest.approx(list(multipletests(plain, method="holm")[1]))
     assert min(plain) < 0.05
+    interval = ttest_rel(list(map(int, right["m4"])), list(map(int, right["m0"]))).confidence_interval(1 - 0.05 / 4)
+    assert (rows[-1]["difference_low"], rows[-1]["difference_high"]) == pytest.approx(interval, abs=1e-4)
