@@ -12,12 +12,13 @@ from harness.cli import options
 from harness.cli.printing import FOR_PEOPLE, print_rows, print_suite_summary, run_heading, say, tell
 from harness.encoding import for_terminal
 from harness.errors import HarnessError
+from harness.results.compare import group_runs
 from harness.results.queries import TABLE_ENDINGS, check_free, export_query, named_queries, named_query, variables_in
 from harness.results.rows import COLOURS
 from harness.results.text import for_markdown
 from harness.results.transcript import Entry, entries
 from harness.storage.log import Log, Rows
-from harness.storage.sources import open_runs
+from harness.storage.sources import is_cassette, open_runs
 from harness.storage.writer import write_atomically
 
 _BRIEF = """
@@ -196,17 +197,23 @@ def _listing() -> Rows:
     return Rows(["name", "takes", "description"], rows)
 
 
+_GROUP = """
+    SELECT CASE WHEN label IS DISTINCT FROM $name OR $name IS NULL THEN group_id END FROM runs
+    WHERE $name IS NULL OR $name IN (label, group_name, group_id) ORDER BY started_at DESC LIMIT 1
+"""
+
+
 @click.command()
-@click.argument("run", default="latest")
-@click.argument("other", required=False)
+@click.argument("runs", nargs=-1, metavar="[RUN]...")
 @click.option("--output", "-o", type=options.FILE, default="report.html", show_default=True, help="The file to write.")
 @click.option("--all", "everything", is_flag=True, help="Keep every case, transcript and row, however large.")
 @click.option("--force", is_flag=True, help="Replace the output file even if it is not a report.")
 @options.store
-def report(run: str, other: str | None, output: Path, everything: bool, force: bool, store: Path) -> None:
-    """Write RUN as one HTML file that opens offline. With OTHER, compare that with RUN as the baseline.
+def report(runs: tuple[str, ...], output: Path, everything: bool, force: bool, store: Path) -> None:
+    """Write a run as one HTML file that opens offline. Several runs are compared with the first.
 
-    Each is an id or its prefix, a label, latest, latest~1, or a cassette's path. RUN is the latest unless you name it.
+    RUN is an id or its prefix, a label, latest, latest~1, a cassette's path, or a group's name. With none, takes the
+    latest run, or its group if it has one.
     """
     # Here, so that the other commands do not wait for jinja2.
     from harness.results.html.page import render_page
@@ -215,10 +222,12 @@ def report(run: str, other: str | None, output: Path, everything: bool, force: b
 
     if not force and not _is_replaceable(output, SIGNATURE.encode()):
         raise HarnessError(f"{output} exists and is not a harness report. Name another with -o, or give --force.")
-    with open_runs(store, [run] if other is None else [run, other]) as (log, run_ids):
+    group = _group_meant(store, runs)
+    with open_runs(store, group or runs or ["latest"]) as (log, run_ids):
         if len(set(run_ids)) < len(run_ids):
-            raise HarnessError(f"{run!r} and {other!r} are the same run. Name it once, or name two runs.")
-        html, notes = render_page(Source(log, run_ids, UNLIMITED if everything else Limits()))
+            raise HarnessError("Two of these are the same run. Name each run once.")
+        limits = UNLIMITED if everything else Limits()
+        html, notes = render_page(Source(log, run_ids, limits, is_group=bool(group or runs[2:])))
         headings = [run_heading(log, run_id) for run_id in run_ids]
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -227,6 +236,15 @@ def report(run: str, other: str | None, output: Path, everything: bool, force: b
         raise HarnessError(f"Cannot write {output}: {error.strerror}.") from error
     tell("\n".join(headings + notes))
     say(str(output))
+
+
+def _group_meant(store: Path, names: tuple[str, ...]) -> list[str]:
+    """The runs of the group that one name or none stands for. Of a run and a group with one name, the newer has it."""
+    if names[1:] or any(map(is_cassette, names)):
+        return []
+    with Log.open(store) as log:
+        newest = log.select(_GROUP, {"name": names[0] if names else None}).rows
+        return group_runs(log, newest[0][0]) if newest and newest[0][0] else []
 
 
 def _is_replaceable(path: Path, signature: bytes) -> bool:

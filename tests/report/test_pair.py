@@ -33,7 +33,7 @@ def test_on_a_phone_the_runs_stand_one_above_the_other(view, story):
     a, b = (event.bounding_box() for event in page.locator(".parting + .moment .event").all())
     assert a["y"] + a["height"] <= b["y"]
     assert a["width"] == b["width"] > 350
-    assert texts(page, ".parting + .moment .letter:visible") == ["A", "B"]
+    assert texts(page, ".parting + .moment .whose:visible") == ["A", "B"]
 
 
 def test_changed_cells_show_both_runs_and_a_blocked_one_is_no_regression(pair):

@@ -1,1 +1,1 @@
-"""A run, or a pair of runs, as one HTML file."""
+"""A run, a pair or a group of runs, as one HTML file."""

@@ -21,6 +21,8 @@ _SCORE_COLUMNS = 8
 _WORD = 12
 """A value this short is shown in its cell."""
 _HINT = 100
+_ANSWERS_ACROSS = 8
+"""With no more cells than this in a row, those of a group have room for the start of any value."""
 
 Mean = tuple[str, int]
 """A mean, as text because JSON has no NaN, and how many values it is of."""
@@ -64,11 +66,20 @@ class Case:
         found = {cell.change for cell in self.changes.values()}
         return [change for change in CHANGES if change in found]
 
-    def urgency(self, run: str) -> tuple[object, ...]:
+    def statuses(self, runs: list[str]) -> list[str | None]:
+        return [self.endings[run].status if run in self.endings else None for run in runs]
+
+    def urgency(self, runs: list[str]) -> tuple[object, ...]:
         gravest = min(map(CHANGES.index, self.change_names()), default=len(CHANGES))
-        ending = self.endings.get(run)
-        passed = ending is not None and ending.status == "passed"
-        return gravest, ending is None, passed, not self.partings, self.id.startswith(SHARED)
+        seen = set(self.statuses(runs))
+        return (
+            gravest,
+            len(seen) == 1,
+            seen == {None},
+            seen == {"passed"},
+            not self.partings,
+            self.id.startswith(SHARED),
+        )
 
 
 class Board(NamedTuple):
@@ -96,8 +107,8 @@ def read_board(source: Source) -> Board:
     by_id = _cases(source, across)
     ordered = sorted(by_id, key=natural)
     places = {case_id: place for place, case_id in enumerate(ordered)}
-    cases = sorted(map(by_id.__getitem__, ordered), key=lambda case: case.urgency(source.runs[-1]))
-    cases = cases[: source.limits.cases]
+    cases = sorted(map(by_id.__getitem__, ordered), key=lambda case: case.urgency(source.subjects))
+    cases = cases[: source.limits.cases and source.limits.cases * 2 // max(2, len(source.runs))]
     if len(cases) < len(by_id):
         notes.append(
             f"The matrix holds the {len(cases):,} of {len(by_id):,} cases that most need a look; --all keeps all."
@@ -109,6 +120,13 @@ def read_board(source: Source) -> Board:
         notes.append(f"The matrix shows {len(columns)} of {len(every_column):,} verdicts; a transcript has them all.")
     scores = _scores(source, list(facets), notes)
 
+    spent = {(run, case_id): cost for run, case_id, cost in source.read("costs", runs=source.runs).rows}
+    shows_answers = source.is_group and len(columns) * len(source.runs) <= _ANSWERS_ACROSS
+
+    def costs(case_id: str | None) -> list[list[float | None]]:
+        """For each run, a list that is empty if no model answered, and holds None if the cost is unknown."""
+        return [[spent[run, case_id]] if (run, case_id) in spent else [] for run in source.runs]
+
     def means(case_id: str | None) -> list[list[Mean | None]]:
         return [[by_run.get((run, case_id)) for run in source.runs] for by_run in scores.values()]
 
@@ -116,6 +134,8 @@ def read_board(source: Source) -> Board:
         "columns": [_column(source, matrix, across, key) for key in columns],
         "scores": [for_terminal(name) for name in scores],
         "means": means(None),
+        "costs": costs(None),
+        "shows_answers": shows_answers,
         "facets": [for_terminal(name) for name in facets],
         "every_case": len(by_id),
         "cases": [
@@ -123,8 +143,9 @@ def read_board(source: Source) -> Board:
             | {
                 "place": places[case.id],
                 "facets": [_hint(values.get(case.id)) for values in facets.values()],
-                "cells": [_cell(source, matrix, case, key) for key in columns],
+                "cells": [_cell(source, matrix, case, key, shows_answers) for key in columns],
                 "scores": means(case.id),
+                "costs": costs(case.id),
             }
             for case in cases
         ],
@@ -155,9 +176,10 @@ def _cases(source: Source, across: list[str]) -> dict[str, Case]:
     cases: dict[str, Case] = {}
     for case_id, run, *ending in source.read("cases", runs=runs, most=source.limits.case_events).rows:
         cases.setdefault(case_id, Case(case_id)).endings[run] = Ending(*ending)
-    if log.info(runs[-1]).recipe.repeat > 1:
-        for (case_id,) in log.select("SELECT DISTINCT case_id FROM stability(?) WHERE flaky", runs[-1:]).rows:
-            cases[case_id].flaky = True
+    for run in source.subjects:
+        if log.info(run).recipe.repeat > 1:
+            for (case_id,) in log.select("SELECT DISTINCT case_id FROM stability(?) WHERE flaky", [run]).rows:
+                cases[case_id].flaky = True
     if source.is_pair:
         changes = source.read("changes", a=runs[0], b=runs[1], across=across, gravest_first=CHANGES)
         for case_id, key, *change in changes.rows:
@@ -190,24 +212,23 @@ def _column(source: Source, matrix: Matrix, across: list[str], key: Key) -> Json
 
 
 def _row(source: Source, case: Case) -> Json:
-    endings = [case.endings.get(run) for run in source.runs]
-    last = endings[-1]
+    endings = [case.endings[run] for run in source.subjects if run in case.endings]
     return {
         "id": for_terminal(case.id),
         "shared": case.id.startswith(SHARED),
-        "statuses": [ending and ending.status for ending in endings],
-        "message": _hint(last and last.message),
-        "rejected_by": [_hint(name) for name in last.rejected_by] if last else [],
-        "failed_by": [_hint(name) for name in last.failed_by] if last else [],
-        "failed_attempts": last and last.failed_attempts,
+        "statuses": case.statuses(source.runs),
+        "message": _hint(next((ending.message for ending in endings if ending.message), None)),
+        "rejected_by": [_hint(name) for ending in endings for name in ending.rejected_by],
+        "failed_by": [_hint(name) for ending in endings for name in ending.failed_by],
+        "failed_attempts": sum(ending.failed_attempts for ending in endings),
         "flaky": case.flaky,
         "changes": case.change_names(),
         "causes": list(dict.fromkeys(for_terminal(parting.cause) for parting in case.partings.values())),
     }
 
 
-def _cell(source: Source, matrix: Matrix, case: Case, key: Key) -> Json:
-    sides = [_side(matrix.cells.get((run, (case.id,), key))) for run in source.runs]
+def _cell(source: Source, matrix: Matrix, case: Case, key: Key, is_wide: bool) -> Json:
+    sides = [_side(matrix.cells.get((run, (case.id,), key)), is_wide) for run in source.runs]
     if changed := case.changes.get(key):
         # The diff knows what a verdict that a run never gave counts as.
         implied = [{"status": status} if status else None for status in (changed.status_a, changed.status_b)]
@@ -216,13 +237,13 @@ def _cell(source: Source, matrix: Matrix, case: Case, key: Key) -> Json:
 
 
 @functools.lru_cache(maxsize=1024)
-def _side(cell: Cell | None) -> Json | None:
+def _side(cell: Cell | None, is_wide: bool) -> Json | None:
     """One run's part of a cell. The `word` stands beside its symbol."""
     if cell is None:
         return None
     side: Json = {"status": cell.status, "counts": _counts(cell)}
     word = cell.total if cell.is_several else cell.actual or ""
-    if cell.is_several or len(word) <= _WORD:
+    if cell.is_several or is_wide or len(word) <= _WORD:
         side["word"] = _hint(word)
     if cell.status != "passed":
         details = (("expected ", cell.expected), ("actual ", cell.actual), ("", cell.message))

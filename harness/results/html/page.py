@@ -7,7 +7,7 @@ from harness.events import STATUSES
 from harness.results.diff import comparing
 from harness.results.html.matrix import CHANGES, read_board
 from harness.results.html.plots import read_history, read_traffic
-from harness.results.html.sections import read_changes, read_finding, read_setup, read_summaries
+from harness.results.html.sections import read_changes, read_finding, read_group, read_setup, read_summaries
 from harness.results.html.source import Source
 from harness.results.html.template import fill_template, packed
 from harness.results.html.timelines import read_timelines
@@ -41,9 +41,9 @@ def render_page(source: Source) -> tuple[str, list[str]]:
     runs = [by_id[run] | {"letter": letter} for run, letter in zip(source.runs, source.letters, strict=True)]
     data = board.data | {
         "runs": [
-            {"id": run["run_id"], "letter": run["letter"], "answered_by": for_terminal(run["answered_by"] or "")}
-            for run in runs
+            {key: for_terminal(run[key] or "") for key in ("run_id", "letter", "name", "answered_by")} for run in runs
         ],
+        "is_group": source.is_group,
         "transcripts": transcripts,
         "block": _BLOCK,
         "symbols": SYMBOLS,
@@ -53,6 +53,7 @@ def render_page(source: Source) -> tuple[str, list[str]]:
     html = fill_template(
         runs=runs,
         comparison=finding,
+        group=read_group(source, runs) if source.is_group else None,
         changes=changes + comparisons,
         summaries=summaries,
         history=history,

@@ -28,16 +28,8 @@ class Scale(NamedTuple):
 
 def read_history(source: Source) -> list[Json]:
     """The suite's latest runs, each with its pass rate unless it decided nothing."""
-    run_ids = [run_id for (run_id,) in source.read("history", runs=source.runs, most=_RUNS).rows]
-    # A cassette is labelled with its path as typed, and a file that is passed around needs no one's home folder.
-    sql = """
-        SELECT
-            runs.* REPLACE (if(label ~ '(?i)(/|[a-z]:).*[.]json', parse_filename(label), label) AS label),
-            rates.passed AS verdicts_passed, decided, unit, undecided, without_verdict, rate, low, high
-        FROM runs LEFT JOIN pass_rates($runs) AS rates USING (run_id)
-        WHERE run_id IN (SELECT unnest($runs)) ORDER BY list_position($runs, run_id)
-    """
-    return source.log.select(sql, {"runs": run_ids}).dicts()
+    chosen = source.read("history", runs=source.runs, most=max(_RUNS, len(source.runs)))
+    return source.read("runs", runs=[run_id for (run_id,) in chosen.rows]).dicts()
 
 
 def read_traffic(source: Source) -> Json:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from harness.events import compares_runs
+from harness.results.compare import comparison, for_people, remarks
 from harness.results.diff import table, tally
 from harness.results.html.source import Json, Source
 from harness.results.sections import Section, Sections, summary_section
@@ -28,6 +29,13 @@ def read_finding(source: Source) -> Json:
     }
 
 
+def read_group(source: Source, runs: list[Json]) -> Json:
+    """What `harness compare` says, under the names and letters that the page gives the `runs`."""
+    compared = zip(comparison(source.log, source.runs).dicts(), runs, strict=True)
+    rows = [row | {"name": run["name"], "letter": run["letter"]} for row, run in compared]
+    return {"runs": rows, "table": for_people(rows), "remarks": list(remarks(rows))}
+
+
 def read_changes(source: Source) -> list[Section]:
     a, b = source.runs
     sections = Sections(source.log, a, b, source.limits.table_rows).changes()
@@ -39,7 +47,7 @@ def read_changes(source: Source) -> list[Section]:
 
 
 def read_summaries(source: Source) -> tuple[list[Section], list[list[Section]]]:
-    """The suite's tables that compare a pair, and its others in groups: each table of A beside the same of B."""
+    """The suite's tables that compare a pair, and its others in groups: each beside the same of the other runs."""
     log, runs, limit = source.log, source.runs, source.limits.table_rows
     comparisons: dict[str, Section] = {}
     groups: dict[str, list[Section]] = defaultdict(list)
@@ -55,7 +63,7 @@ def read_summaries(source: Source) -> tuple[list[Section], list[list[Section]]]:
             own.append(Section("Repeats", log.select(_SAMPLING, [run]), note=note))
         for section in filter(_is_filled, own):
             titled = section._replace(title=f"{section.title} ({letter})") if letter else section
-            groups[section.title if source.is_pair else ""].append(titled)
+            groups[section.title if letter else ""].append(titled)
     return list(filter(_is_filled, comparisons.values())), list(groups.values())
 
 

@@ -1,5 +1,6 @@
 """What a report is made from."""
 
+from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from harness.storage.database import sql_file
@@ -12,6 +13,7 @@ class Limits(NamedTuple):
     """What keeps the file small and quick. None is no limit."""
 
     cases: int | None = 20_000
+    """For one run or two. A larger group has fewer in proportion."""
     table_rows: int | None = 100
     events: int | None = 60_000
     """In all transcripts together."""
@@ -26,16 +28,24 @@ UNLIMITED = Limits(*[None] * len(Limits._fields))
 class Source(NamedTuple):
     log: Log
     runs: list[str]
-    """One run, or the baseline and then the run."""
+    """In a pair or a group, the baseline is the first."""
     limits: Limits
+    is_group: bool
 
     @property
     def is_pair(self) -> bool:
-        return len(self.runs) == 2
+        return len(self.runs) == 2 and not self.is_group
+
+    @property
+    def subjects(self) -> list[str]:
+        """The runs that a row of the matrix describes: all but a pair's baseline."""
+        return self.runs[1:] if self.is_pair else self.runs
 
     @property
     def letters(self) -> list[str]:
-        return ["A", "B"] if self.is_pair else [""]
+        if not self.runs[1:]:
+            return [""]
+        return [ascii_uppercase[place % 26] + str(place // 26 or "") for place in range(len(self.runs))]
 
     def read(self, name: str, **parameters: object) -> Rows:
         return self.log.select(query(name), parameters)

@@ -9,8 +9,8 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from harness.encoding import counted, for_terminal
-from harness.events import STATUSES
+from harness.encoding import counted, dollars, for_terminal
+from harness.events import COMPLETE, STATUSES
 from harness.results.html.matrix import CHANGES
 from harness.results.rows import SYMBOLS, shown_value
 from harness.results.sections import Section
@@ -41,6 +41,7 @@ def fill_template(**values: object) -> str:
         "shown": shown_value,
         "plain": for_terminal,
         "counted": counted,
+        "dollars": dollars,
         "grouped": "{:,}".format,
         "percent": "{:.1%}".format,
         "place": "{:.3%}".format,
@@ -50,6 +51,7 @@ def fill_template(**values: object) -> str:
     environment.globals |= {
         "SYMBOLS": SYMBOLS,
         "STATUSES": STATUSES,
+        "COMPLETE": COMPLETE,
         "rate_text": rate_text,
         "left_out_of": left_out_of,
     }

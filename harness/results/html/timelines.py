@@ -1,12 +1,13 @@
-"""Each case's transcript, with a pair's events lined up."""
+"""Each case's transcript, with the events of several runs lined up."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, groupby, zip_longest
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from harness.encoding import dumps, for_terminal
+from harness.encoding import dollars, dumps, for_terminal
 from harness.results.html.excerpts import cut, file_passage, text_passage
 from harness.results.html.matrix import Board, Parting
 from harness.results.html.source import Json, Source, query
@@ -20,7 +21,7 @@ class Event(NamedTuple):
 
 
 Line = Sequence[Event | None]
-"""An event of each run, or one event that both had."""
+"""An event of each run, or one event that both of a pair had."""
 
 
 def read_timelines(source: Source, board: Board) -> Iterator[str]:
@@ -44,7 +45,7 @@ def read_timelines(source: Source, board: Board) -> Iterator[str]:
 def _sample(source: Source, board: Board, rows: list[dict[str, Any]], parting: Parting | None) -> Json:
     by_run = [[row for row in rows if row["run_id"] == run] for run in source.runs]
     sides = [list(map(Event, own, entries(own), map(board.column_of, own))) for own in by_run]
-    lines = list(_lined_up(*sides)) if source.is_pair else [(event,) for event in sides[0]]
+    lines = list(map(_once_if_alike, _lined_up(sides))) if source.is_pair else _lined_up(sides)
     ends = [side[-1].row if side else None for side in sides]
     sample = {
         "repeat": rows[0]["repeat"],
@@ -57,13 +58,35 @@ def _sample(source: Source, board: Board, rows: list[dict[str, Any]], parting: P
     return sample
 
 
-def _lined_up(a: list[Event], b: list[Event]) -> Iterator[Line]:
-    keys = [[(row["type"], row["step"], row["name"], str(row["dimensions"])) for row, *_ in side] for side in (a, b)]
-    for _, a_start, a_end, b_start, b_end in SequenceMatcher(None, keys[0], keys[1]).get_opcodes():
-        for x, y in zip_longest(a[a_start:a_end], b[b_start:b_end]):
-            # The notes hold timing, token counts and where the answer came from, which may differ.
-            is_alike = x and y and x.entry._replace(notes=()) == y.entry._replace(notes=())
-            yield (y,) if is_alike else (x, y)
+def _lined_up(sides: list[list[Event]]) -> list[Line]:
+    """An event of each run on every line. Each run in turn is matched with the lines of those before it."""
+    lines: list[Line] = [(event,) for event in sides[0]]
+    for width, side in enumerate(sides[1:], 1):
+        before = [next(filter(None, line)) for line in lines]
+        matcher = SequenceMatcher(None, list(_keys(before, side)), list(_keys(side, before)))
+        lines = [
+            (*(line or [None] * width), event)
+            for _, start, end, side_start, side_end in matcher.get_opcodes()
+            for line, event in zip_longest(lines[start:end], side[side_start:side_end])
+        ]
+    return lines
+
+
+def _keys(events: list[Event], others: list[Event]) -> Iterator[object]:
+    """Calls that ask the same thing belong together. Other events of one kind are matched in their order."""
+    asked_there = {tuple(event.entry.asked) for event in others}
+    seen: Counter[object] = Counter()
+    for row, entry, _ in events:
+        asked = tuple(entry.asked)
+        key = row["type"], row["step"], row["name"], str(row["dimensions"]), asked if asked in asked_there else ()
+        seen[key] += 1
+        yield key, seen[key]
+
+
+def _once_if_alike(line: Line) -> Line:
+    a, b = line
+    # The notes hold timing, token counts and where the answer came from, which may differ.
+    return (b,) if a and b and a.entry._replace(notes=()) == b.entry._replace(notes=()) else line
 
 
 def _parts_at(lines: Sequence[Line], parting: Parting) -> int | None:
@@ -81,12 +104,13 @@ def _shown(event: Event, most: int | None) -> Json:
     # A program is given its command line, and then files.
     texts, files = (read.asked[:1], read.asked[1:]) if read.kind == "exec" else (read.asked, ())
     output = "\n".join(text for _, text in read.answered) if files else ""
+    cost = [f"cost {dollars(event.row['cost'])}"] if event.row["has_a_cost"] else []
     shown = {
         "step": for_terminal(read.step),
         "kind": read.kind,
         "title": for_terminal(read.title),
         "tone": read.tone,
-        "notes": [for_terminal(note) for note in read.notes],
+        "notes": [for_terminal(note) for note in (*read.notes, *cost)],
         "asked": [text_passage(*text, most) for text in texts] + [file_passage(*file, output, most) for file in files],
         "answered": [text_passage(*text, most) for text in read.answered],
         "parameters": cut(read.parameters, most),

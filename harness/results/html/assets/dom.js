@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const grouped = (number) => number.toLocaleString("en");
 const count = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const classes = (...names) => names.filter(Boolean).join(" ");
 const spoken = (status) => status.replaceAll("_", " ");
 
@@ -39,7 +40,11 @@ function go(changes, { replace = false } = {}) {
     if (value) next.set(key, value);
     else next.delete(key);
   }
-  history[replace ? "replaceState" : "pushState"](null, "", location.href.split("#")[0] + (next.size ? `#${next}` : ""));
+  history[replace ? "replaceState" : "pushState"](
+    null,
+    "",
+    location.href.split("#")[0] + (next.size ? `#${next}` : ""),
+  );
   return render();
 }
 

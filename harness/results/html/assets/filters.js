@@ -1,12 +1,18 @@
 // Filters and search: which cases the address asks for, and the controls that write it.
 
+const disagree = (row) => new Set(subjects(row.statuses)).size > 1;
 const isUnpassed = (side) => side && !["passed", "not_applicable"].includes(side.status);
 
 // By its key in the address, the values that a case has for each filter.
 const CHIPS = {
   change: (row) => row.changes,
-  status: (row) => (row.shared ? [] : [row.statuses.at(-1)]),
-  trait: (row) => [row.flaky && "flaky", row.rejected_by.length && "rejections"],
+  // In a group, a case counts as passed if it passed in every run.
+  status: (row) => (row.shared ? [] : subjects(row.statuses).filter((status) => status !== "passed" || !disagree(row))),
+  trait: (row) => [
+    !row.shared && disagree(row) && "runs_disagree",
+    row.flaky && "flaky",
+    row.rejected_by.length && "rejections",
+  ],
 };
 const MENUS = {
   cause: (row) => row.causes,
@@ -17,7 +23,7 @@ const MENUS = {
 const FILTERS = {
   ...CHIPS,
   ...MENUS,
-  unpassed: (row) => board.columns.filter((_, index) => isUnpassed(row.cells[index].sides.at(-1))).map(columnName),
+  unpassed: (row) => COLUMNS.filter(({ side }) => isUnpassed(side?.(row))).map(({ verdict }) => verdict),
 };
 const NO_FILTER = Object.fromEntries(["q", ...Object.keys(FILTERS)].map((key) => [key, null]));
 
@@ -31,7 +37,10 @@ function filtered(rows, view, exceptKey) {
 
 // Finds text as it is stored or as it is shown, where JSON is indented and a name's underscores are spaces.
 function searchPattern(typed) {
-  const text = typed?.normalize().replace(/\s*([[\]{},:])\s*/g, "$1").trim();
+  const text = typed
+    ?.normalize()
+    .replace(/\s*([[\]{},:])\s*/g, "$1")
+    .trim();
   if (!text) return null;
   const pattern = text.replace(/([\s_]+)|([[\]{},:])|[\\^$.*+?()|]/g, (found, space, punctuation, at) => {
     if (space) return "[\\s_]+";
@@ -47,7 +56,9 @@ function searchPattern(typed) {
 async function matches(row, query) {
   if ([row.id, about(row), ...row.facets].some((text) => query.test(text))) return true;
   if ((await samplesOf(row))?.some((sample) => mentions(sample, query))) return true;
-  return row.cells.some(({ sides }) => sides.some((side) => side && query.test(`${side.word ?? ""} ${side.why ?? ""}`)));
+  return row.cells.some(({ sides }) =>
+    sides.some((side) => side && query.test(`${side.word ?? ""} ${side.why ?? ""}`)),
+  );
 }
 
 let lastSearch = { source: undefined, rows: board.cases };
@@ -83,12 +94,19 @@ function menu(key, label, unset, values) {
 
 function drawFilters() {
   const valuesFor = (key) => [...new Set(board.cases.flatMap(FILTERS[key]))].filter(Boolean);
-  const order = [...board.changes, ...board.statuses, "unfinished", "flaky", "rejections"];
+  const order = [...board.changes, ...board.statuses, "unfinished", "runs_disagree", "flaky", "rejections"];
   const chips = (key) =>
     valuesFor(key)
       .sort((a, b) => order.indexOf(a) - order.indexOf(b))
       .map((name) =>
-        toggle(key, name, { class: `chip ${name}` }, name in board.symbols && symbol(name), spoken(name), element("span", {})),
+        toggle(
+          key,
+          name,
+          { class: `chip ${name}` },
+          name in board.symbols && symbol(name),
+          spoken(name),
+          element("span", {}),
+        ),
       );
   const menus = Object.keys(MENUS).map((key) => {
     const name = filterName(key);

@@ -64,7 +64,7 @@ function showCase(view, row, samples, query) {
   byId("case-id").textContent = view.get("case");
   if (!dialog.open) dialog.showModal();
   const column = board.columns.find((each) => columnName(each) === shown.verdict);
-  if (samples) showSample(samples, chosenSample(samples, view.get("repeat"), column, query), column, query);
+  if (samples) showSample(row, samples, chosenSample(samples, view.get("repeat"), column, query), column, query);
   else showNoTranscript(view.get("case"), row);
 }
 
@@ -87,17 +87,24 @@ function openNeighbour(step) {
 }
 
 function drawLegend() {
-  const seen = new Set(board.cases.flatMap((row) => row.cells.flatMap(({ sides }) => sides.map((side) => side?.status))));
+  const seen = new Set(
+    board.cases.flatMap((row) => row.cells.flatMap(({ sides }) => sides.map((side) => side?.status))),
+  );
   const statuses = Object.keys(board.symbols).filter((status) => seen.has(status));
   fill(
     byId("legend"),
     statuses.map((status) => element("span", {}, symbol(status), spoken(status))),
     isPair && element("span", {}, "Cells show B, or A → B where they changed."),
+    board.is_group && isPriced && element("span", {}, "A case's cost includes any judge's."),
   );
 }
 
 const pager = (label, face, step) =>
-  element("button", { class: "icon", "aria-label": label, onclick: () => go({ page: pageNumber(shown.page + step) }) }, face);
+  element(
+    "button",
+    { class: "icon", "aria-label": label, onclick: () => go({ page: pageNumber(shown.page + step) }) },
+    face,
+  );
 const [earlier, later] = [pager("Previous page", "←", -1), pager("Next page", "→", 1)];
 
 let typing;

@@ -1,32 +1,58 @@
 // Draws rows of the matrix with their totals, and moves the focus about them.
 
 const columnName = ({ path }) => path.map(([axis, value], level) => (level ? `${axis}=${value}` : value)).join(" ");
-const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+const isFormer = (row) => isPair && row.statuses[1] === null;
+const isPriced = board.cases.some((row) => row.costs.flat().some((cost) => cost !== null));
+
+// A pair shares each column, and in a group each run has its own. `pick` takes a column's part of a list by run.
+const SPLITS = board.is_group
+  ? board.runs.map(({ letter, name }, run) => ({
+      path: [["run", board.shows_answers ? `${letter} ${name}` : letter]],
+      suffix: ` in ${letter}`,
+      pick: (byRun) => [byRun[run]],
+    }))
+  : [{ path: [], suffix: "", pick: (byRun) => byRun }];
 
 // A column has a heading's `path`, a `cell` for a row, and a `total` for some rows or, given none, for the whole run.
-const plainColumn = (name, kind, cell, total = () => element("td", {})) => ({ path: [["", name]], kind, cell, total });
+const textColumn = (name, kind, cell) => ({ path: [["", name]], kind, cell, total: () => element("td", {}) });
+
+const verdictColumns = (column, index) =>
+  SPLITS.map(({ path, suffix, pick }) => ({
+    path: [...column.path, ...path],
+    kind: "name",
+    verdict: columnName(column) + suffix,
+    side: (row) => pick(row.cells[index].sides).at(-1),
+    cell: (row) => cellView(row, column, row.cells[index], pick),
+    total: (rows) => totalView(pick(rows ? summedCounts(rows, index) : column.totals)),
+  }));
+
+const scoreColumns = (name, index) =>
+  SPLITS.map(({ path, pick }) => ({
+    path: [["", name], ...path],
+    kind: "score name",
+    cell: (row) => figureView(pick(row.scores[index]).map(figure), !isFormer(row)),
+    total: (rows) => meansView(pick(rows ? pooledMeans(rows, index) : board.means[index])),
+  }));
+
+const costColumns = SPLITS.map(({ path, pick }) => ({
+  path: [["", "cost"], ...path.map(([axis, name]) => [axis, name.split(" ")[0]])],
+  kind: "score name",
+  cell: (row) => figureView(pick(row.costs).map(dollars), !isFormer(row)),
+  total: (rows) => {
+    const costs = rows ? board.runs.map((_, run) => rows.flatMap((row) => row.costs[run])) : board.costs;
+    return figureView(pick(costs).map(dollars));
+  },
+}));
 
 const COLUMNS = [
   ...board.facets.map((name, index) =>
-    plainColumn(name, "facet", ({ facets }) => element("td", { class: "facet", title: facets[index] }, facets[index])),
+    textColumn(name, "facet", ({ facets }) => element("td", { class: "facet", title: facets[index] }, facets[index])),
   ),
-  ...board.columns.map((column, index) => ({
-    path: column.path,
-    kind: "name",
-    verdict: columnName(column),
-    cell: (row) => cellView(row, column, row.cells[index]),
-    total: (rows) => totalView(rows ? summedCounts(rows, index) : column.totals),
-  })),
-  ...board.scores.map((name, index) =>
-    plainColumn(
-      name,
-      "score name",
-      (row) => scoreView(row.scores[index], row.statuses.at(-1) !== null),
-      (rows) => meansView(rows ? pooledMeans(rows, index) : board.means[index]),
-    ),
-  ),
+  ...board.columns.flatMap(verdictColumns),
+  ...board.scores.flatMap(scoreColumns),
+  ...(isPriced ? costColumns : []),
 ];
-const ABOUT = plainColumn("", "about", aboutView);
+const ABOUT = textColumn("", "about", aboutView);
 
 // A column's path is its name, then its dimensions. Neighbours that begin alike share a heading.
 function headings(columns) {
@@ -60,12 +86,13 @@ function headings(columns) {
   return lines;
 }
 
-function cellView(row, column, { sides, change }) {
+function cellView(row, column, cell, pick) {
+  const [sides, runs, { change }] = [pick(cell.sides), pick(board.runs), cell];
   const shown = sides.at(-1) ?? sides[0];
   if (!shown) return element("td", {});
   const { status, word } = sides.at(-1) || !change ? shown : { status: "none" };
   const described = sides.map((side, run) =>
-    `${board.runs[run].letter} ${side ? spoken(side.status) : "absent"} ${side?.word ?? ""}`.trim(),
+    `${runs[run].letter} ${side ? spoken(side.status) : "absent"} ${side?.word ?? ""}`.trim(),
   );
   const verdict = columnName(column);
   const label = `${row.id}, ${verdict}: ${change ? `${spoken(change)}, ` : ""}${described.join(", ")}`;
@@ -73,7 +100,7 @@ function cellView(row, column, { sides, change }) {
   const moved = change && (sides[0]?.status !== sides[1]?.status || change === "regressed" || change === "fixed");
   const face = [moved ? [mark(sides[0]), "→", mark(sides[1])] : mark(shown), word && element("span", {}, word)];
   const attributes = {
-    class: classes("cell", status, change),
+    class: classes("cell", status, change, board.shows_answers && "answer"),
     tabindex: -1,
     "aria-label": label,
     "data-verdict": verdict,
@@ -83,23 +110,24 @@ function cellView(row, column, { sides, change }) {
   return element("td", {}, element("button", attributes, face));
 }
 
+// A mean comes with the number of values that it is of.
 function figure(mean) {
-  const number = Number(mean);
-  if (!Number.isFinite(number)) return mean;
+  const number = Number(mean?.[0]);
+  if (!Number.isFinite(number)) return mean?.[0] ?? "";
   return number && Math.abs(number) < 0.001 ? number.toExponential(2) : number.toFixed(3).replace(/\.000$/, "");
 }
 
-// Each run's mean comes with the number of values that it is of.
-function scoreView(means, isInLast = true) {
-  const [before, after] = [means[0], means.at(-1)].map((mean) => mean && figure(mean[0]));
-  const moved = isInLast && before !== null && before !== after;
-  const text = moved ? `${before} →\u00a0${after ?? "–"}` : (after ?? before);
+// One figure, or a pair's two where they differ.
+function figureView(texts, isInLast = true) {
+  const [before, after] = [texts[0], texts.at(-1)];
+  const moved = isInLast && before && before !== after;
+  const text = moved ? `${before} →\u00a0${after || "–"}` : after || before;
   return element("td", { class: classes("score", moved && "moved") }, text);
 }
 
 // Means of different numbers of values cannot be compared as they stand, so those numbers are given.
 function meansView(means) {
-  const [cell, sizes] = [scoreView(means), means.filter(Boolean).map(([, size]) => size)];
+  const [cell, sizes] = [figureView(means.map(figure)), means.filter(Boolean).map(([, size]) => size)];
   if (new Set(sizes).size > 1) cell.append(element("small", {}, `of ${sizes.map(grouped).join(" → ")} values`));
   return cell;
 }
@@ -112,26 +140,31 @@ const pooledMeans = (rows, index) =>
   });
 
 const summedCounts = (rows, index) =>
-  board.runs.map((_, run) => [0, 1, 2].map((part) => sum(rows.map((row) => row.cells[index].sides[run]?.counts?.[part] ?? 0))));
+  board.runs.map((_, run) =>
+    [0, 1, 2].map((part) => sum(rows.map((row) => row.cells[index].sides[run]?.counts?.[part] ?? 0))),
+  );
 
 function totalView(totals) {
   const fraction = ([passed, decided, undecided]) =>
     (decided ? `${passed}/${decided}` : "–") + (undecided ? ` (${undecided} undecided)` : "");
   const fractions = [...new Set(totals.map((total) => fraction(total ?? [])))];
-  return element("td", {}, fractions.map((text, run) => element("div", {}, run ? `→ ${text}` : text)));
+  return element(
+    "td",
+    {},
+    fractions.map((text, run) => element("div", {}, run ? `→ ${text}` : text)),
+  );
 }
 
 // Why the row's first cell that failed did.
 function firstFault(row) {
-  const sides = row.cells.map((cell) => cell.sides.at(-1));
-  const index = sides.findIndex((side) => side?.status === "failed" && side.why);
-  return index < 0 ? "" : `${columnName(board.columns[index])}: ${sides[index].why.replaceAll("\n", " · ")}`;
+  const column = COLUMNS.find(({ side }) => side?.(row)?.status === "failed" && side(row).why);
+  return column && `${column.verdict}: ${column.side(row).why.replaceAll("\n", " · ")}`;
 }
 
 function about(row) {
   const remarks = [
     row.shared && "work that the cases share",
-    row.statuses.at(-1) === null && "in A only",
+    isFormer(row) && "in A only",
     ...row.causes,
     row.message || firstFault(row),
     row.rejected_by.length && count(row.rejected_by.length, "rejection"),
@@ -146,13 +179,14 @@ function aboutView(row) {
 }
 
 function rowView(row, columns) {
-  const statuses = row.statuses[0] === row.statuses.at(-1) ? row.statuses.slice(0, 1) : row.statuses;
-  const label = `${row.id}: ${statuses.map((status) => spoken(status ?? "absent")).join(", then ")}`;
+  const statuses = new Set(row.statuses).size > 1 ? row.statuses : row.statuses.slice(0, 1);
+  const label = `${row.id}: ${statuses.map((status) => spoken(status ?? "absent")).join(isPair ? ", then " : ", ")}`;
+  const marks = board.is_group ? [] : row.statuses;
   const attributes = { tabindex: -1, "aria-label": label, title: label, onclick: () => go({ case: row.id }) };
   return element(
     "tr",
-    { class: row.statuses.at(-1) === null && "former" },
-    element("th", { class: "id", scope: "row" }, element("button", attributes, row.statuses.map(symbol), row.id)),
+    { class: isFormer(row) && "former" },
+    element("th", { class: "id", scope: "row" }, element("button", attributes, marks.map(symbol), row.id)),
     columns.map((column) => column.cell(row)),
   );
 }

@@ -57,9 +57,10 @@ function unshared(lines, others) {
   const longest = Array.from({ length: lines.length + 1 }, () => new Uint16Array(others.length + 1));
   for (let i = lines.length - 1; i >= 0; i--)
     for (let j = others.length - 1; j >= 0; j--)
-      longest[i][j] = lines[i] === others[j] ? longest[i + 1][j + 1] + 1 : Math.max(longest[i + 1][j], longest[i][j + 1]);
+      longest[i][j] =
+        lines[i] === others[j] ? longest[i + 1][j + 1] + 1 : Math.max(longest[i + 1][j], longest[i][j + 1]);
   const [ours, theirs] = [[], []];
-  for (let i = 0, j = 0; i < lines.length || j < others.length; ) {
+  for (let i = 0, j = 0; i < lines.length || j < others.length;) {
     if (lines[i] === others[j]) [i, j] = [i + 1, j + 1];
     else if (j === others.length || longest[i + 1]?.[j] >= longest[i][j + 1]) ours.push(i++);
     else theirs.push(j++);
@@ -83,7 +84,10 @@ function passage(own, { role, other, query }) {
   const rows = lines.map((line, index) => {
     const number = diagnostics && (numbers ? numbers[index] : index + 1);
     const [note, instead] = [diagnostics?.[number], changed.get(index)];
-    const attributes = { class: classes("line", note && "faulty", changed.has(index) && "changed"), "data-number": number };
+    const attributes = {
+      class: classes("line", note && "faulty", changed.has(index) && "changed"),
+      "data-number": number,
+    };
     const words = instead === undefined ? highlighted(line, query) : changedWords(line, instead);
     return [element("div", attributes, words), note && element("div", { class: "diagnostic" }, note)];
   });

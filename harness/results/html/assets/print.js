@@ -4,14 +4,21 @@
 const PAPER_WIDTH = 130;
 const [NARROWEST, WIDEST] = [6, 38];
 
-const widthOf = (texts) => Math.min(texts.reduce((most, text) => Math.max(most, text.length + 2), NARROWEST), WIDEST);
+const widthOf = (texts) =>
+  Math.min(
+    texts.reduce((most, text) => Math.max(most, text.length + 2), NARROWEST),
+    WIDEST,
+  );
 
 // The columns in groups that each fit across a page, with their widths.
 function bands(rows, room) {
   const all = [];
   let used = Infinity;
   for (const { verdict, ...column } of COLUMNS) {
-    const width = widthOf([...rows.map((row) => column.cell(row).textContent), ...spoken(column.path.at(-1)[1]).split(" ")]);
+    const width = widthOf([
+      ...rows.map((row) => column.cell(row).textContent),
+      ...spoken(column.path.at(-1)[1]).split(" "),
+    ]);
     if ((used += width) > room) {
       all.push([]);
       used = width;
@@ -32,7 +39,11 @@ function paperView(view, rows, counted) {
       caption && element("caption", {}, caption),
       element("colgroup", {}, [id, ...columns].map(col)),
       element("thead", {}, headings(columns)),
-      element("tbody", {}, lines.map((row) => rowView(row, columns))),
+      element(
+        "tbody",
+        {},
+        lines.map((row) => rowView(row, columns)),
+      ),
       totals && element("tfoot", {}, totals),
     );
   const filters = [...view].filter(([key]) => key in NO_FILTER).map(([key, value]) => `${filterName(key)} “${value}”`);

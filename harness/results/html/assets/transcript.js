@@ -1,13 +1,25 @@
-// The panel that shows one case's timeline, and a pair's side by side.
+// The panel that shows one case's timeline, and several runs' side by side.
 
 const KIND_SYMBOLS = { chat: "✦", exec: "$", http: "⇄", call: "ƒ", rejected: "↻", score: "#", artifact: "▤" };
 
 const board = await unpack("board");
-const isPair = board.runs.length === 2;
+const isPair = board.runs.length === 2 && !board.is_group;
+// Of something that each run has, the part that a row describes: all but a pair's baseline.
+const subjects = (byRun) => (isPair ? byRun.slice(-1) : byRun);
 const symbol = (status) =>
   element("i", { class: status, "aria-hidden": "true" }, status ? (board.symbols[status] ?? "…") : "–");
 const badge = (status) =>
   element("span", { class: `badge ${status}` }, status in board.symbols && symbol(status), spoken(status));
+
+const runName = ({ letter, name }) => letter && [element("span", { class: "letter" }, letter), board.is_group && name];
+
+// A cost is a list of amounts: empty if no model answered, and unknown if any is null.
+function dollars(amounts) {
+  if (!amounts.length || amounts.includes(null)) return amounts.length ? "unknown" : "";
+  const total = sum(amounts);
+  const digits = total > 0 && total < 1 ? { maximumSignificantDigits: 3 } : {};
+  return total.toLocaleString("en", { style: "currency", currency: "USD", ...digits }).replace(/\.\d$/, "$&0");
+}
 
 const blocks = [];
 
@@ -18,10 +30,11 @@ async function samplesOf(row) {
   return (await (blocks[number] ??= unpack(`block-${number}`)))[row.rank % board.block];
 }
 
+const isTroubled = (event) => ![undefined, "passed", "not_applicable"].includes(event?.tone);
 const eventSymbol = ({ kind, tone }) => (kind !== "rejected" && board.symbols[tone]) || KIND_SYMBOLS[kind];
 
-// `letter` names the event's run, where the line has several.
-function eventView(event, other, letter, query) {
+// `run` is given where the line has an event of each.
+function eventView(event, other, run, query) {
   if (!event) return element("div", { class: "event absent" });
   const { kind, tone, notes = [] } = event;
   const comparable = other?.kind === kind && other.step === event.step ? other : {};
@@ -43,7 +56,7 @@ function eventView(event, other, letter, query) {
     element(
       "header",
       {},
-      letter && element("span", { class: "letter" }, letter),
+      run && element("div", { class: "whose" }, runName(run)),
       element("h3", {}, highlighted(`${kind} ${event.title}`, query)),
       element(
         "p",
@@ -58,12 +71,31 @@ function eventView(event, other, letter, query) {
   );
 }
 
-// A line holds an event of each run, or one event that both had.
+// A line holds an event of each run, or one event that both of a pair had.
 function momentView(line, isTarget, query) {
+  // What every run of a group was asked stands once, so that their answers stand side by side under it.
+  const asked = line.map((event) => JSON.stringify(event?.asked));
+  const isOneQuestion = board.is_group && line[0]?.asked && new Set(asked).size === 1;
+  const question = isOneQuestion && {
+    kind: line[0].kind,
+    title: line[0].title,
+    step: line[0].step,
+    asked: line[0].asked,
+  };
   const events = line.map((event, side) =>
-    eventView(event, line[1 - side], line.length > 1 && board.runs[side].letter, query),
+    eventView(
+      question ? { ...event, asked: [] } : event,
+      isPair && line[1 - side],
+      line.length > 1 && board.runs[side],
+      query,
+    ),
   );
-  return element("div", { class: classes("moment", isTarget && "target") }, events);
+  return element(
+    "div",
+    { class: classes("moment", isTarget && "target") },
+    question && element("div", { class: "question" }, eventView(question, null, null, query)),
+    element("div", { class: "sides" }, events),
+  );
 }
 
 // Whether a line holds a verdict of a column of the matrix.
@@ -96,15 +128,15 @@ function timelineView(sample, column, query) {
 // A mark for each event, to see the case's shape and to jump about in it. Only trouble is a stop for Tab.
 function outlineView(sample) {
   return sample.lines.map((line, index) => {
-    const event = line.findLast(Boolean);
-    const isTrouble = ![undefined, "passed", "not_applicable"].includes(event.tone);
+    const event = subjects(line).find(isTroubled) ?? line.findLast(Boolean);
+    const isTrouble = isTroubled(event);
     const title = `${event.kind} ${event.title}${event.step ? ` (${event.step})` : ""}`;
     const onclick = () => {
       const moment = byId("timeline").querySelectorAll(".moment")[index];
       moment.closest("details")?.setAttribute("open", "");
       moment.scrollIntoView();
     };
-    const look = classes(event.tone, isTrouble && "trouble", line.length > 1 && "differs");
+    const look = classes(event.tone, isTrouble && "trouble", isPair && line.length > 1 && "differs");
     return element(
       "button",
       { class: look, title, "aria-label": title, tabindex: !isTrouble && -1, onclick },
@@ -113,19 +145,20 @@ function outlineView(sample) {
   });
 }
 
-function showSides(statuses) {
-  const side = ({ letter, answered_by: who }, index) =>
+function showSides(statuses, costs) {
+  const side = ({ answered_by: who, ...run }, index) =>
     element(
       "div",
       {},
-      letter && element("span", { class: "letter" }, letter),
+      runName(run),
       statuses[index] ? badge(statuses[index]) : "did not finish, or did not run",
+      costs[index].length && element("span", { class: "cost" }, `cost ${dollars(costs[index])}`),
       who && element("span", { class: who.includes("scripted") ? "scripted" : "muted" }, `Answered by ${who}`),
     );
   fill(byId("sides"), board.runs.map(side));
 }
 
-function showSample(samples, sample, column, query) {
+function showSample(row, samples, sample, column, query) {
   const tab = (each) =>
     element(
       "button",
@@ -140,7 +173,7 @@ function showSample(samples, sample, column, query) {
   const hadFocus = byId("repeats").contains(document.activeElement);
   fill(byId("repeats"), samples.length > 1 && samples.map(tab));
   if (hadFocus) byId("repeats").querySelector("[aria-pressed=true]").focus();
-  showSides(sample.statuses);
+  showSides(sample.statuses, row.costs);
   fill(byId("outline"), outlineView(sample));
   const timeline = fill(byId("timeline"), timelineView(sample, column, query));
   timeline.scrollTop = 0;
@@ -150,9 +183,9 @@ function showSample(samples, sample, column, query) {
 }
 
 function showNoTranscript(id, row) {
-  const command = `harness show ${board.runs.at(-1).id} '${id.replaceAll("'", "'\\''")}'`;
+  const command = `harness show ${board.runs.at(-1).run_id} '${id.replaceAll("'", "'\\''")}'`;
   for (const part of ["sides", "repeats", "outline"]) fill(byId(part));
-  if (row) showSides(row.statuses);
+  if (row) showSides(row.statuses, row.costs);
   const [isCut, absent] = [board.cases.length < board.every_case, `This report has no case “${id}”.`];
   const words = row ? "This transcript is left out, to keep the report small. To read it:" : absent;
   fill(
@@ -164,12 +197,12 @@ function showNoTranscript(id, row) {
 
 // The repeat that was asked for, or else the one that most needs a look.
 function chosenSample(samples, repeat, column, query) {
-  const failsThere = (line) => fills(line, column) && line.at(-1)?.tone !== "passed";
+  const failsThere = (line) => fills(line, column) && subjects(line).some(isTroubled);
   const preferences = [
     (sample) => String(sample.repeat) === repeat,
     (sample) => query && mentions(sample, query),
     (sample) => column && sample.lines.some(failsThere),
-    (sample) => sample.statuses[0] !== sample.statuses.at(-1),
+    (sample) => new Set(sample.statuses).size > 1,
     (sample) => sample.statuses.at(-1) !== "passed",
     () => true,
   ];
