@@ -19,6 +19,8 @@ MAX_TOOL_OUTPUT_BYTES = 16 * MEGABYTE
 MAX_NESTING = 100
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FIVE_ZEROS = re.compile(r"0\.0000(?<!\d0\.0000)\d+")
+_EXPONENT = re.compile(r"e([-+]?\d+)")
 
 
 class TooDeep(ValueError):
@@ -94,6 +96,12 @@ def _is_plain(value: Any) -> bool:
         # They spell exponents differently.
         return bool(value == 0 or 1e-4 <= abs(value) < 1e15)
     return value is None or kind in (int, bool) or isinstance(value, str)
+
+
+def floats_text(numbers: list[float]) -> str:
+    """As `dumps`, in a tenth of the time. Only the few that pydantic spells otherwise are written again."""
+    text = _FIVE_ZEROS.sub(lambda found: repr(float(found[0])), to_json(numbers).decode())
+    return _EXPONENT.sub(lambda found: f"e{int(found[1]):+03}", text) if "e" in text else text
 
 
 def reread(text: str) -> Any:

@@ -37,7 +37,7 @@ def worst(statuses: Iterable[Status]) -> Status:
 
 LOG_FORMAT = 2
 """The version of the log and the journal."""
-CASSETTE_FORMAT = 1
+CASSETTE_FORMAT = 2
 
 SHARED = "shared:"
 """Begins the id of a case that holds work which a run's cases share. It is logged like one, but is not counted."""

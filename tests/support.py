@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 import harness
 from harness.cli import cli
+from harness.storage.cassette import Cassette
 
 ROOT = Path(__file__).parents[1]
 HARNESS = [sys.executable, "-m", "harness"]
@@ -34,6 +35,12 @@ def suite_of(function, cases=1):
     suite = harness.Suite("property", cases=[{"id": number} for number in range(cases)])
     suite.case(function)
     return suite
+
+
+def recorded_in(cassette):
+    """What a cassette holds, whichever run wrote it and in whichever format."""
+    with Cassette(Path(cassette)) as opened:
+        return opened.header.services, [opened.lines(key)[:5] for key in opened]
 
 
 def need(variable, what):

@@ -110,7 +110,8 @@ def test_a_bug_in_the_suite_is_an_error_with_its_line(project, server):
 
 
 def test_stock_vcrpy_plays_our_chat_calls_and_its_own_save_still_replays(project, recorded):
-    first = json.loads(project.read("cassettes/echo.json"))["interactions"][3]["request"]
+    requests = (each["request"] for each in json.loads(project.read("cassettes/echo.json"))["interactions"])
+    first = next(request for request in requests if "word 3" in request["body"])
     matching = {"serializer": "json", "match_on": ["method", "uri", "body"], "record_mode": "none"}
     with vcr.use_cassette("cassettes/echo.json", **matching) as cassette:
         reply = httpx.post(first["uri"], content=first["body"], trust_env=False)

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness.scripted import Raw
-from tests.support import ECHO_SUITE
+from tests.support import ECHO_SUITE, recorded_in
 
 SHARDS = [f"cassettes/echo.shard-{number}-of-3.json" for number in (1, 2, 3)]
 
@@ -26,7 +26,7 @@ def test_shards_merge_into_the_unsharded_run(project, whole, server):
     assert sum(shard["cases"] for shard in record_shards(project)) == len(server.asked) == 12
     assert whole["digest"] in project.harness("merge", *SHARDS).stdout
     assert project.harness("runs", "--format", "json").json[0]["passed"] == 12
-    assert project.read("cassettes/echo.json").splitlines()[2:] == project.read("whole.json").splitlines()[2:]
+    assert recorded_in("cassettes/echo.json") == recorded_in("whole.json")
     assert sum(project.run("replay", "echo.py", "--shard", f"{n}/2")["passed"] for n in (1, 2)) == 12
 
 

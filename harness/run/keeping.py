@@ -11,7 +11,7 @@ from harness.run.result import RunResult
 from harness.run.selection import shard_of
 from harness.services.secrets import Secrets
 from harness.storage.cassette import Cassette
-from harness.storage.format import Header, parts_folder
+from harness.storage.format import CaseKey, Header, parts_folder, setup_of
 from harness.storage.importing import import_cassette
 from harness.storage.scrubbing import scrubbed
 from harness.storage.writer import CassetteWriter
@@ -33,8 +33,9 @@ def keep_recording(
                     return
                 header = _with_what_stays(old, plan, writer, header)
                 is_all_reused = plan.policy.reuse and not result.calls["live"]
-                if is_all_reused and _says_the_same(old.header, writer.completed(header)):
+                if is_all_reused and not old.strays and _says_the_same(old.header, writer.completed(header)):
                     return
+                writer.keep_origins(old, must_show=not plan.policy.reuse)
                 try:
                     before_replacing(old)
                 except LogError as error:
@@ -49,8 +50,8 @@ def keep_recording(
 
 
 def set_aside(old: Cassette, store: Path) -> None:
-    """A run that is replaced stays in the log, even if it was recorded on another machine."""
-    if old.calls:
+    """A run that is replaced stays in the log, even if it was recorded elsewhere. Runs that git mixed stay in git."""
+    if old.calls and not old.strays:
         import_cassette(old, store, backdate=True)
 
 
@@ -94,10 +95,18 @@ def _with_what_stays(old: Cassette, plan: Plan, writer: CassetteWriter, header: 
             )
         if first and plan.policy.reuse and not difference and old.header.status in COMPLETE:
             # What this run only copied must not undo what the other has recorded afresh.
-            copied = {key for key in first if writer.digest(key) == first.lines(key).digest}
+            copied = {key for key in first if writer.digest(key) == first.digest(key)}
             for key in filter(copied.__contains__, old):
-                writer.add(old.lines(key))
+                _carry_over(old, key, writer, header)
     return _with_other_cases(old, writer, header) if plan.recipe.only else header
+
+
+def _carry_over(old: Cassette, key: CaseKey, writer: CassetteWriter, header: Header) -> None:
+    """The run's settings agree with the old ones, but may spell out a default that the suite has gained since."""
+    case = old.lines(key)
+    if case.stamp and key not in old.strays and case.stamp.setup != (setup := setup_of(header.recipe)):
+        case = case._replace(stamp=case.stamp.model_copy(update={"setup": setup}))
+    writer.add(case)
 
 
 def _difference(theirs: Header, ours: Header) -> str | None:
@@ -128,7 +137,7 @@ def _with_other_cases(old: Cassette, writer: CassetteWriter, header: Header) -> 
     taken = set(header.recipe.only)
     others = [key for key in old if key[0] not in taken and key not in writer]
     for key in others:
-        writer.add(old.lines(key))
+        _carry_over(old, key, writer, header)
     services = dict(header.services)
     for name, facts in old.header.services.items() if others else ():
         services[name] = facts | services.get(name, {})

@@ -142,6 +142,7 @@ def plan_replay(
     path = Path(options.get("cassette") or default_cassette(suite.name))
     with contextlib.ExitStack() as on_error:
         cassette = on_error.enter_context(_cassette_of(suite, path, open_for_replay(path, suite.name)))
+        cassette.check_is_one_run()
         recorded = cassette.header.recipe
         # A setting that the suite has dropped since is no reason to refuse its cassette.
         kept = {name: value for name, value in recorded.settings.items() if name in suite.settings.model_fields}

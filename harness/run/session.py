@@ -239,7 +239,7 @@ class NoCassette(Cassette):
     """Stands for a file that is not there, so that a replay refuses every call and needs nothing more."""
 
     def __init__(self, path: Path, info: RunInfo) -> None:
-        self.path, self.calls, self._files, self._cases = path, 0, [], {}
+        self.path, self.calls, self._cases = path, 0, {}
         self.header = Header(recipe=info.recipe, origin=info.origin)
 
 

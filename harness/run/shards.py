@@ -44,7 +44,7 @@ def merge_shards(files: Sequence[Path], target: Path | None, store: Path | None)
                             "with --only first, then the shards with --reuse, so that all of them share its work."
                         )
                 if case.key not in writer:
-                    writer.add(case)
+                    writer.add(case._replace(stamp=None))
         opened.enter_context(writer.alone())
         if store and target.exists():
             if unfinished := next((shard for shard in shards if shard.header.status not in COMPLETE), None):
@@ -62,6 +62,7 @@ def merge_shards(files: Sequence[Path], target: Path | None, store: Path | None)
                         "Merge into another --cassette."
                     )
                 set_aside(old, store)
+                writer.keep_origins(old, must_show=header.origin.mode != "reuse")
         writer.save(header)
     return target
 
@@ -73,6 +74,7 @@ def _common_header(shards: Sequence[Cassette]) -> Header:
     seen: dict[int, Path] = {}
     services: dict[str, tuple[Facts, Path]] = {}
     for shard in shards:
+        shard.check_is_one_run()
         theirs = shard.header.recipe
         if theirs.shard is None:
             raise HarnessError(f"{shard.path} is not a shard: it was recorded without --shard.")
@@ -91,7 +93,8 @@ def _common_header(shards: Sequence[Cassette]) -> Header:
                 raise HarnessError(f"{where} and {shard.path} differ in {name}: {known} against {facts}.")
     if missing := [f"{number}/{total}" for number in range(1, total + 1) if number not in seen]:
         raise HarnessError(f"{'Shards' if missing[1:] else 'Shard'} {', '.join(missing[:20])} must be given too.")
-    origin = first.header.origin.model_copy(update={"run_id": new_run_id(), "resumes": None})
+    origin = max((shard.header.origin for shard in shards), key=lambda origin: origin.started_at)
+    origin = origin.model_copy(update={"run_id": new_run_id(), "resumes": None})
     return Header(recipe=recipe, origin=origin, services={name: services[name][0] for name in sorted(services)})
 
 
@@ -214,7 +217,7 @@ def _run_shards(plan: Plan, address: str, scratch: Path) -> list[Done]:
 
 def _digest_of(cases: set[CaseKey], path: Path) -> str:
     with Cassette(path) as cassette:
-        return run_digest(cassette.lines(key).digest for key in cassette if key in cases)
+        return run_digest(filter(None, map(cassette.digest, cases)))
 
 
 def _gather(plan: Plan, files: list[Path], result: RunResult, watchers: Sequence[Watcher]) -> None:

@@ -25,7 +25,6 @@ from harness.services.web import origin_of, without_key_fields
 from harness.storage.cassette import Cassette, ForeignCassette
 from harness.storage.format import IMPORTED, CaseKey, Header, case_lines
 from harness.storage.importing import opened_as
-from harness.storage.writer import file_chunks
 
 _AROUND = 3600
 """Seconds. A trace says when it was made, but not when its program read the clock."""
@@ -51,8 +50,9 @@ def _in_our_layout(path: Path) -> bytes:
     started, *_, finished, _ = run.events(None)
     assert isinstance(started, RunStarted) and isinstance(finished, CaseFinished)
     lines = case_lines(finished, run.calls)
-    header = Header(recipe=started.data.recipe, origin=started.data.origin)
-    return b"".join(file_chunks(header, [lines.case], [lines.interactions]))
+    header = Header(format=1, recipe=started.data.recipe, origin=started.data.origin).model_dump_json().encode()
+    metadata = b'{"harness":%b,"cases":[%b]}' % (header, lines.case)
+    return b'{"version":1,"metadata":%b,"interactions":[%b]}' % (metadata, lines.interactions)
 
 
 def _as_it_serves(cassette: Cassette, suite: str) -> Cassette:

@@ -4,9 +4,9 @@ import contextlib
 import io
 import json
 import re
-from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -15,17 +15,29 @@ from pydantic_core import from_json, to_json
 
 from harness.encoding import problems_in
 from harness.errors import CassetteError
-from harness.events import CASSETTE_FORMAT, STATUSES
+from harness.events import CASSETTE_FORMAT, run_digest, worst
 from harness.services.service import Call
-from harness.storage import format as layout
-from harness.storage.format import CaseKey, CaseLines, Header
-from harness.storage.writer import file_chunks
+from harness.storage import git, layout
+from harness.storage.compacting import expand
+from harness.storage.format import (
+    SEPARATOR,
+    CaseKey,
+    CaseLines,
+    Header,
+    Stamp,
+    case_events,
+    interaction_key,
+    named_cases,
+    parts_folder,
+    read_call,
+    stamp_of,
+)
+from harness.storage.layout import Entry, Index, Span, Stored
 
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 WAY_OUT = "Restore it from git, write it again with `harness export RUN`, or delete it and record."
 
-# For each case: its file, then the start and end of its line and of its interactions.
-_SPAN = 5
+Json = dict[str, Any]
 
 
 class ForeignCassette(CassetteError):
@@ -34,22 +46,30 @@ class ForeignCassette(CassetteError):
 
 class Cassette:
     header: Header
+    strays: dict[CaseKey, str] = {}
+    """The cases that a merge brought in from a run with other models or settings, and how each differs."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, open_file: Callable[[Path], IO[bytes]] = git.open_file) -> None:
+        """path: a file, or REV:PATH."""
         self.path = path
-        self.calls = 0
         self.resources = contextlib.ExitStack()
         """Released when it is closed."""
-        self._files: list[IO[bytes]] = []
-        self._cases: dict[CaseKey, int] = {}
-        self._spans = array("q")
+        self._open_file = open_file
+        self._cases: dict[CaseKey, Entry] = {}
+        self._texts: dict[str, tuple[IO[bytes], Span]] = {}
+        self._stamps: list[Stamp] = []
+        self._reformatted: list[CaseKey] = []
         try:
-            self.header = self._add(path)
-            for part in self.header.parts:
-                self._add(layout.parts_folder(path) / Path(part).name)
-        except BaseException:
+            fields = self._add(path)
+            for part in fields.get("parts", ()):
+                self._add(parts_folder(path) / Path(part).name)
+            self._settle(fields)
+        except BaseException as error:
             self.close()
+            if isinstance(error, DAMAGE):
+                raise _damaged(path, error) from error
             raise
+        self.calls = sum(entry.stored.calls for entry in self._cases.values())
 
     def __enter__(self) -> Self:
         return self
@@ -58,112 +78,149 @@ class Cassette:
         self.close()
 
     def __iter__(self) -> Iterator[CaseKey]:
-        return iter(self._cases)
+        return iter(sorted(self._cases))
 
     def __len__(self) -> int:
         return len(self._cases)
 
     def close(self) -> None:
-        for file in self._files:
-            file.close()
         self.resources.close()
 
-    def case(self, key: CaseKey) -> tuple[dict[str, Any], list[Call]] | None:
-        """The fields of a case's line, and its calls."""
-        if key not in self._cases:
+    def case(self, key: CaseKey) -> tuple[Json, list[Call]] | None:
+        """The fields of a case's line, and its calls. A stray lacks those that another model or version answered."""
+        if (entry := self._cases.get(key)) is None:
             return None
-        line, interactions = self._read(key)
         try:
-            return from_json(line), [layout.read_call(item) for item in from_json(b"[%b]" % interactions)]
+            fields, interactions = self._parsed(entry)
+            calls = list(map(read_call, interactions))
         except DAMAGE as error:
             raise self.damaged(key, error) from error
+        if key in self.strays and entry.stamp:
+            outdated = entry.stamp.outdated_services(self.header)
+            calls = [call for call in calls if call.request.service not in outdated]
+        return fields, calls
+
+    def digest(self, key: CaseKey) -> str | None:
+        return self._cases[key].digest if key in self._cases else None
 
     def lines(self, key: CaseKey) -> CaseLines:
-        line, interactions = self._read(key)
-        case = from_json(line)
-        return CaseLines(key, case["status"], case["digest"], line, interactions.replace(b"\r\n", b"\n"))
+        entry = self._cases[key]
+        try:
+            if entry.stamp and entry.stored.texts is None:
+                line, interactions = (text.replace(b"\r", b"") for text in self._read(entry))
+                line, stamp = line.replace(b"\n", b""), entry.stamp
+            else:
+                fields, calls = self._parsed(entry)
+                line, interactions = _case_line(fields), SEPARATOR.join(map(to_json, calls))
+                stamp = entry.stamp or stamp_of(self.header, {read_call(call).request.service for call in calls})
+        except DAMAGE as error:
+            raise self.damaged(key, error) from error
+        return CaseLines(key, entry.status, entry.digest, line, interactions, frozenset(stamp.services), stamp)
+
+    def check_is_one_run(self) -> None:
+        if self.strays:
+            raise CassetteError(
+                f"The cassette {self.path} mixes runs: {named_cases(self.strays)} recorded with "
+                f"{self.strays[min(self.strays)]}. `harness record --reuse` pays only for what differs."
+            )
 
     def damaged(self, key: CaseKey, error: Exception) -> CassetteError:
-        return CassetteError(f"The cassette {self.path} is damaged in case {key[0]!r}: {describe(error)}. {WAY_OUT}")
+        return _damaged(self.path, error, f"case {key[0]!r}")
 
-    def _read(self, key: CaseKey) -> tuple[bytes, bytes]:
-        start = self._cases[key]
-        number, line_start, line_end, calls_start, calls_end = self._spans[start : start + _SPAN]
-        file = self._files[number]
-        file.seek(line_start)
-        line = file.read(line_end - line_start)
-        file.seek(calls_start)
-        return line, file.read(calls_end - calls_start)
+    def _parsed(self, entry: Entry) -> tuple[Json, list[Json]]:
+        line, lines = self._read(entry)
+        fields, interactions = from_json(line, cache_strings="keys"), from_json(b"[%b]" % lines, cache_strings="keys")
+        if entry.stored.texts is not None:
+            expand(fields, interactions, self._text)
+        return fields, interactions
 
-    def _add(self, path: Path) -> Header:
+    def _read(self, entry: Entry) -> tuple[bytes, bytes]:
+        if entry.stored.pieces:
+            line, _, interactions = "".join(map(self._text, entry.stored.pieces)).encode().partition(b"\n")
+            return line, interactions
+        line = _read(entry.file, entry.case) + b"}"
+        return line, b"{%b}" % _read(entry.file, entry.interactions) if entry.stored.calls else b""
+
+    def _text(self, name: str) -> str:
+        return str(from_json(_read(*self._texts[name]), cache_strings=False))
+
+    def _add(self, path: Path) -> Json:
+        """Returns the fields of the file's header."""
         try:
-            self._files.append(path.open("rb"))
+            file = self.resources.enter_context(self._open_file(path))
         except FileNotFoundError:
             advice = "Record it first with `harness record`, or name one with --cassette."
             raise CassetteError(f"There is no cassette at {path}. {advice if path == self.path else WAY_OUT}") from None
         except OSError as error:
             raise CassetteError(f"Cannot read the cassette {path}: {error.strerror}.") from error
-        before = len(self._cases), self.calls
         try:
-            return self._index(path)
-        except DAMAGE:
-            # Damaged, or sound but laid out otherwise, as after a save by stock vcrpy or a formatter.
-            while len(self._cases) > before[0]:
-                self._cases.popitem()
-            self.calls = before[1]
-            self._files.pop().close()
-            self._files.append(io.BytesIO(laid_out_by_line(path)))
-        try:
-            return self._index(path)
+            index = _index(path, file)
         except DAMAGE as error:
-            raise CassetteError(f"The cassette {path} is damaged: {describe(error)}. {WAY_OUT}") from error
+            # Damaged, or sound but laid out otherwise, as after a save by stock vcrpy or a formatter.
+            file.seek(0)
+            content = _in_our_layout(path, file.read())
+            if isinstance(error, layout.Edited):
+                raise _damaged(path, error) from error
+            index = _index(path, io.BytesIO(content))
+            self._reformatted += index.cases if index.header["format"] > 1 else ()
+        if repeated := self._cases.keys() & index.cases.keys():
+            raise ValueError(f"case {min(repeated)[0]!r} is repeated")
+        self._cases |= index.cases
+        self._texts |= {name: (index.file, span) for name, span in index.texts.items()}
+        self._stamps += index.stamps.values()
+        return index.header
 
-    def _index(self, path: Path) -> Header:
-        file, number, cases, spans = self._files[-1], len(self._files) - 1, self._cases, self._spans
-        opening, header_line, cases_line = (file.readline().rstrip(b",\r\n") for _ in range(3))
-        if (opening, cases_line) != (layout.OPENING, layout.CASES):
-            raise ValueError("it is not laid out by line")
-        header = read_header(path, from_json(header_line.removeprefix(layout.HEADER)))
-        for start, line in _lines_until(file, layout.INTERACTIONS):
-            case = from_json(line, cache_strings="keys")
-            key = (case["id"], case["repeat"])
-            if key in cases or case["status"] not in STATUSES or (type(key[0]), type(key[1])) != (str, int):
-                raise ValueError(f"case {key[0]!r} is repeated or has no valid status")
-            cases[key] = len(spans)
-            spans.extend((number, start, start + len(line), 0, 0))
-        previous = None
-        for start, line in _lines_until(file, layout.CLOSING):
-            span = cases[layout.interaction_key(from_json(line, cache_strings="keys"))]
-            if span != previous:
-                if spans[span + 4] or spans[span] != number:
-                    raise ValueError("a case's calls are not together")
-                spans[span + 3], previous = start, span
-            spans[span + 4] = start + len(line)
-            self.calls += 1
-        if file.read(1024).strip():
-            raise ValueError("there is text after its end")
-        return header
+    def _settle(self, fields: Json) -> None:
+        """Completes the header from the cases, and checks what no single file can show."""
+        entries, origins = self._cases.values(), (stamp.origin for stamp in self._stamps)
+        summed = {
+            "status": worst({entry.status for entry in entries}),
+            "digest": run_digest(entry.digest for entry in entries),
+            "origin": max(origins, key=attrgetter("started_at", "run_id"), default=None),
+        }
+        # One branch may have dropped a service that a case of the other calls.
+        services = {name: facts for stamp in self._stamps for name, facts in stamp.services.items()}
+        services |= fields.get("services", {})
+        self.header = Header.model_validate(summed | fields | {"services": dict(sorted(services.items()))})
+        differences = {id(stamp): stamp.difference_from(self.header) for stamp in self._stamps}
+        self.strays = {key: how for key, entry in self._cases.items() if (how := differences.get(id(entry.stamp)))}
+        for key, (_, _, _, stored, *_) in self._cases.items():
+            if not all(map(self._texts.__contains__, (stored.texts or []) + (stored.pieces or []))):
+                raise CassetteError(
+                    f"The cassette {self.path} lacks a text that case {key[0]!r} shares. If it was just merged, run "
+                    f"`harness merge {self.path}`. If not: {WAY_OUT}"
+                )
+        for key in self._reformatted:
+            self._check_digest(key)
+
+    def _check_digest(self, key: CaseKey) -> None:
+        """A formatter changes the bytes that a case's check rests on, but not its digest."""
+        try:
+            fields, interactions = self._parsed(entry := self._cases[key])
+            if case_events(key, fields, list(map(read_call, interactions)))[1].outcome_hash != entry.digest:
+                raise ValueError("it was changed after it was recorded, or a call was lost or repeated")
+        except DAMAGE as error:
+            raise self.damaged(key, error) from error
 
 
-def _lines_until(file: IO[bytes], end: bytes) -> Iterator[tuple[int, bytes]]:
-    offset = file.tell()
-    for raw in file:
-        line = raw.rstrip(b",\r\n")
-        if line == end:
-            return
-        if line:
-            yield offset, line
-        offset += len(raw)
-    raise ValueError("it ends early")
+def _read(file: IO[bytes], span: Span) -> bytes:
+    file.seek(span[0])
+    return file.read(span[1])
 
 
-def read_header(path: Path, fields: dict[str, Any]) -> Header:
-    if fields["format"] > CASSETTE_FORMAT:
+def _index(path: Path, file: IO[bytes]) -> Index:
+    index = Index(file)
+    _check_format(path, index.header)
+    index.read_cases()
+    return index
+
+
+def _check_format(path: Path, header: Json) -> None:
+    if header["format"] > CASSETTE_FORMAT:
         raise CassetteError(
-            f"The cassette {path} has format {fields['format']}; this release reads up to {CASSETTE_FORMAT}. "
+            f"The cassette {path} has format {header['format']}; this release reads up to {CASSETTE_FORMAT}. "
             "Upgrade replay-harness."
         )
-    return Header.model_validate(fields)
 
 
 def describe(error: Exception) -> str:
@@ -171,6 +228,10 @@ def describe(error: Exception) -> str:
         first = problems_in(error)[0]
         return f"{first.field}: {first.cause}"
     return f"{error} is missing" if isinstance(error, KeyError) else re.sub(r"\s+", " ", str(error))
+
+
+def _damaged(path: Path, error: Exception, place: str = "") -> CassetteError:
+    return CassetteError(f"The cassette {path} is damaged{place and ' in '}{place}: {describe(error)}. {WAY_OUT}")
 
 
 class _Unserialized:
@@ -181,34 +242,50 @@ class _Unserialized:
         return cassette
 
 
-def laid_out_by_line(path: Path) -> bytes:
+def _in_our_layout(path: Path, content: bytes) -> bytes:
     """Reads one of our cassettes in any JSON layout through vcrpy, or says what is wrong with it."""
     from vcr.serialize import deserialize, serialize
     from vcr.serializers import jsonserializer
 
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        requests, responses, *rest = deserialize(text, jsonserializer)
+        requests, responses, *rest = deserialize(content.decode("utf-8-sig"), jsonserializer)
     except json.JSONDecodeError as error:
         raise _not_json(path, error) from error
     except DAMAGE as error:
         raise ForeignCassette(f"{path} is not a vcrpy cassette in UTF-8 JSON: {describe(error)}. {WAY_OUT}") from error
-    if not (rest and isinstance(rest[0], dict) and "harness" in rest[0]):
+    if not (rest and isinstance(metadata := rest[0], dict) and "harness" in metadata):
         raise ForeignCassette(f"{path} is another project's cassette. `harness import` puts its calls in the log.")
     interactions = serialize({"requests": requests, "responses": responses}, _Unserialized)["interactions"]
     place = "its metadata"
     try:
-        header = read_header(path, rest[0]["harness"])
-        cases = {(case["id"], case["repeat"]) for case in rest[0]["cases"]}
+        _check_format(path, header := metadata["harness"])
+        cases = {layout.key_of(case) for case in metadata["cases"]}
         by_case = defaultdict(list)
         for number, interaction in enumerate(interactions, 1):
             place = f"interaction {number}"
-            if (key := layout.interaction_key(interaction)) not in cases:
+            if (key := interaction_key(interaction)) not in cases:
                 raise ValueError(f"its case {key[0]!r} is not among the cassette's cases")
             by_case[key].append(to_json(interaction))
+        place = "its metadata"
+        blocks = [_blocks_of(case, by_case[layout.key_of(case)]) for case in metadata["cases"]]
+        texts = [layout.text_block(text["hash"], to_json(text["text"])) for text in metadata.get("texts", ())]
+        calls = (block for _, block in blocks if block)
+        return b"".join(layout.file_chunks(header, (block for block, _ in blocks), texts, calls))
     except DAMAGE as error:
-        raise CassetteError(f"The cassette {path} is damaged in {place}: {describe(error)}. {WAY_OUT}") from error
-    return b"".join(file_chunks(header, map(to_json, rest[0]["cases"]), map(layout.SEPARATOR.join, by_case.values())))
+        raise _damaged(path, error, place) from error
+
+
+def _case_line(case: Json) -> bytes:
+    own = ("id", "repeat", "status", "digest", "message", "findings")
+    return to_json({name: case[name] for name in own if name in case})
+
+
+def _blocks_of(case: Json, interactions: list[bytes]) -> tuple[bytes, bytes]:
+    stamp = {name: case[name] for name in Stamp.model_fields if name in case}
+    stored = Stored(case["calls"] if "pieces" in case else len(interactions), case.get("texts"), case.get("pieces"))
+    return layout.case_blocks(
+        layout.key_of(case), _case_line(case), SEPARATOR.join(interactions), to_json(stamp), stored
+    )
 
 
 def _not_json(path: Path, error: json.JSONDecodeError) -> CassetteError:
@@ -216,8 +293,7 @@ def _not_json(path: Path, error: json.JSONDecodeError) -> CassetteError:
     if conflict := re.search(r"^(<{7}|={7}|>{7})", text, re.MULTILINE):
         line = text.count("\n", 0, conflict.start()) + 1
         return CassetteError(
-            f"The cassette {path} has a merge conflict at line {line}. "
-            "Take either side whole, then run `harness record --reuse` to add what the other side changed."
+            f"The cassette {path} has a merge conflict at line {line}. `harness merge {path}` resolves it offline."
         )
     if text.startswith("version https://git-lfs"):
         return CassetteError(f"The cassette {path} is a Git LFS pointer. Run `git lfs pull`.")

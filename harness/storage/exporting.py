@@ -83,7 +83,7 @@ def _write(
     events: TypeAdapter[Any] = TypeAdapter(Annotated[CaseEvent | CaseFinished, Field(discriminator="type")])
 
     def write(_: Connection) -> Header:
-        with CassetteWriter(path) as writer:
+        with CassetteWriter(path, in_full=True) as writer:
             for (cases,) in log.select(_SLICES, {"runs": list(runs)}).rows:
                 found = log.stream(sql_file("run_events.sql"), {"runs": list(runs), "cases": cases, "paid": paid})
                 for key, rows in groupby(found, key=itemgetter("case_id", "repeat")):

@@ -1,23 +1,16 @@
-"""The layout of a cassette, and the way between its lines and a case's events.
+"""What a cassette holds, and the way between its lines and a case's events. `layout` arranges those in a file."""
 
-{"version":1,"metadata":{
-"harness":{...the header...},
-"cases":[
-{...one case a line: its status, verdicts, scores and artifacts...}
-]},"interactions":[
-{...one call a line...}
-]}
-"""
-
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from harness.encoding import text_hash
+from harness.encoding import dumps, text_hash
 from harness.events import (
     CASSETTE_FORMAT,
     ArtifactProduced,
@@ -25,18 +18,17 @@ from harness.events import (
     CaseEvent,
     CaseFinished,
     Facts,
+    Finding,
     Frozen,
     Origin,
     Recipe,
     Status,
+    TaggedFinding,
+    case_digest,
+    position,
 )
 from harness.services.service import Call, Request, Response
 
-OPENING = b'{"version":1,"metadata":{'
-HEADER = b'"harness":'
-CASES = b'"cases":['
-INTERACTIONS = b']},"interactions":['
-CLOSING = b"]}"
 SEPARATOR = b",\n"
 
 IMPORTED = "imported"
@@ -45,11 +37,14 @@ IMPORTED = "imported"
 CaseKey = tuple[str, int]
 """A case's id and repeat."""
 
+_NAMED = 20
 _JSON = {"content-type": ["application/json"]}
 _IMPLIED = {"case_id", "repeat", "position", "content_hash"}
 
 
 class Header(Frozen):
+    """The status, digest and origin follow from the cases. A file leaves them out, or no two branches would merge."""
+
     format: int = CASSETTE_FORMAT
     status: Status = "passed"
     digest: str = ""
@@ -64,14 +59,56 @@ def parts_folder(cassette: Path) -> Path:
     return cassette.with_suffix(".parts")
 
 
+class Stamp(Frozen):
+    """How one case was recorded. It stays with the case, so that a merge cannot pass two runs off as one."""
+
+    origin: Origin
+    setup: str
+    services: dict[str, Facts]
+    """Those that answered it."""
+
+    def outdated_services(self, header: Header) -> dict[str, str]:
+        """How each differs from what the header says of it."""
+        return {
+            name: f"the {fact} {facts[fact]!r} of {name}, not {now!r}"
+            for name, facts in self.services.items()
+            for fact in ("version", "dialect", "model")
+            if fact in facts and (now := header.services.get(name, {}).get(fact)) not in (None, facts[fact])
+        }
+
+    def difference_from(self, header: Header) -> str | None:
+        other_setup = None if self.setup == setup_of(header.recipe) else "another --seed, --repeat or --set"
+        return next(iter(self.outdated_services(header).values()), other_setup)
+
+
+def setup_of(recipe: Recipe) -> str:
+    return text_hash(dumps([recipe.seed, recipe.repeat, recipe.settings], sort_keys=True))[:8]
+
+
+def stamp_of(header: Header, services: Iterable[str], origin: Origin | None = None) -> Stamp:
+    facts = {name: header.services[name] for name in sorted(services) if name in header.services}
+    return Stamp(origin=origin or header.origin, setup=setup_of(header.recipe), services=facts)
+
+
+def named_cases(keys: Iterable[CaseKey]) -> str:
+    """Such as "cases a, b were"."""
+    ids = sorted({case_id for case_id, _ in keys})
+    more = f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else ""
+    return f"cases {', '.join(ids[:_NAMED])}{more} were" if ids[1:] else f"case {ids[0]} was"
+
+
 class CaseLines(NamedTuple):
-    """One case as it stands in a cassette."""
+    """One case in full, as JSON: its findings on one line, and its calls on one each."""
 
     key: CaseKey
     status: Status
     digest: str
     case: bytes
     interactions: bytes
+    services: frozenset[str]
+    """The names under which a header may describe what answered it."""
+    stamp: Stamp | None = None
+    """None for a case of the run that is being written."""
 
 
 class _InteractionLines:
@@ -85,9 +122,11 @@ class _InteractionLines:
 def case_lines(finished: CaseFinished, events: Iterable[CaseEvent]) -> CaseLines:
     calls: list[Call] = []
     findings = []
+    services: set[str] = set()
     for event in sorted(events, key=attrgetter("position")):
         if isinstance(event, CallFinished):
             calls.append(Call.of(event))
+            services.update((event.name, f"{event.name}/{event.model}"))
         else:
             fields = event.model_dump(mode="json", exclude=_IMPLIED, exclude_defaults=True)
             findings.append({"type": event.type, "after_calls": len(calls), **fields})
@@ -96,7 +135,8 @@ def case_lines(finished: CaseFinished, events: Iterable[CaseEvent]) -> CaseLines
     if finished.message:
         case["message"] = finished.message
     line = to_json(case | {"findings": findings})
-    return CaseLines(key, finished.status, finished.outcome_hash, line, interaction_lines(key, calls))
+    interactions = interaction_lines(key, calls)
+    return CaseLines(key, finished.status, finished.outcome_hash, line, interactions, frozenset(services))
 
 
 def interaction_lines(key: CaseKey, calls: Sequence[Call]) -> bytes:
@@ -170,7 +210,7 @@ def read_call(interaction: dict[str, Any]) -> Call:
     )
 
 
-def in_order(case: dict[str, Any], calls: Sequence[Call]) -> Iterator[Call | dict[str, Any]]:
+def _in_order(case: dict[str, Any], calls: Sequence[Call]) -> Iterator[Call | dict[str, Any]]:
     """A case's calls and the fields of its findings, as they happened."""
     done = 0
     for finding in case["findings"]:
@@ -180,3 +220,23 @@ def in_order(case: dict[str, Any], calls: Sequence[Call]) -> Iterator[Call | dic
             finding = finding | {"content_hash": text_hash(finding["content"])}
         yield finding
     yield from calls[done:]
+
+
+def case_events(key: CaseKey, case: dict[str, Any], calls: list[Call]) -> tuple[list[CaseEvent], CaseFinished]:
+    """From a case's line and its calls. Its digest is computed afresh."""
+    case_id, repeat = key
+    events: list[CaseEvent] = []
+    for number, item in enumerate(_in_order(case, calls), 1):
+        if isinstance(item, Call):
+            events.append(item.event(case_id, repeat, position(number), "recording"))
+        else:
+            where = {"case_id": case_id, "repeat": repeat, "position": position(number)}
+            events.append(_findings().validate_python(item | where))
+    digest = case_digest(case_id, repeat, case["status"], events)
+    ending = {"status": case["status"], "message": case.get("message"), "outcome_hash": digest}
+    return events, CaseFinished(case_id=case_id, repeat=repeat, **ending)
+
+
+@functools.cache
+def _findings() -> TypeAdapter[Finding]:
+    return TypeAdapter(TaggedFinding)

@@ -6,31 +6,21 @@ import tempfile
 from collections.abc import Callable, Iterator
 from datetime import UTC
 from pathlib import Path
-from typing import Any
-
-from pydantic import TypeAdapter
 
 from harness.errors import CassetteError, LogError
 from harness.events import (
     SHARED,
-    CaseEvent,
-    CaseFinished,
     Event,
-    Finding,
     RunFinished,
     RunInfo,
     RunStarted,
     ServiceIdentified,
-    TaggedFinding,
-    case_digest,
-    position,
     run_digest,
     worst,
 )
 from harness.project import relative
-from harness.services.service import Call
 from harness.storage.cassette import DAMAGE, Cassette, ForeignCassette, describe
-from harness.storage.format import CaseKey, in_order
+from harness.storage.format import case_events
 from harness.storage.journal import Journal, new_run_id, now_us
 from harness.storage.log import Log
 from harness.tables.source import is_gzipped
@@ -76,6 +66,7 @@ def write_journal(store: Path, run_id: str, events: Iterator[Event], *, clock_us
 
 
 def cassette_events(cassette: Cassette, label: str | None = None) -> Iterator[Event]:
+    cassette.check_is_one_run()
     header = cassette.header
     yield RunStarted(
         data=RunInfo(
@@ -101,26 +92,6 @@ def cassette_events(cassette: Cassette, label: str | None = None) -> Iterator[Ev
         yield from events
         yield finished
     yield RunFinished(status=worst(statuses), outcome_hash=run_digest(digests))
-
-
-def case_events(key: CaseKey, case: dict[str, Any], calls: list[Call]) -> tuple[list[CaseEvent], CaseFinished]:
-    """From a case's line and its calls. Its digest is computed afresh."""
-    case_id, repeat = key
-    events: list[CaseEvent] = []
-    for number, item in enumerate(in_order(case, calls), 1):
-        if isinstance(item, Call):
-            events.append(item.event(case_id, repeat, position(number), "recording"))
-        else:
-            where = {"case_id": case_id, "repeat": repeat, "position": position(number)}
-            events.append(_findings().validate_python(item | where))
-    digest = case_digest(case_id, repeat, case["status"], events)
-    ending = {"status": case["status"], "message": case.get("message"), "outcome_hash": digest}
-    return events, CaseFinished(case_id=case_id, repeat=repeat, **ending)
-
-
-@functools.cache
-def _findings() -> TypeAdapter[Finding]:
-    return TypeAdapter(TaggedFinding)
 
 
 def _copies(store: Path, run_id: str) -> dict[str, str | None]:
@@ -159,7 +130,7 @@ class Importer:
 
     def add(self, path: Path) -> tuple[str, bool]:
         """Returns the run's id, and whether it is new to the log."""
-        if not is_gzipped(path):
+        if not (path.exists() and is_gzipped(path)):
             with contextlib.suppress(ForeignCassette), Cassette(path) as cassette:
                 return import_cassette(cassette, self._store, label=self._label)
         from harness.storage.foreign import ForeignRun

@@ -12,8 +12,7 @@ from pydantic_core import from_json, to_json
 from harness.errors import LogError
 from harness.services.secrets import Secrets
 from harness.storage import database
-from harness.storage.format import CaseLines, read_call
-from harness.storage.importing import case_events
+from harness.storage.format import CaseLines, case_events, read_call
 from harness.storage.journal import READ_BY_A_REPLAY
 from harness.storage.writer import write_atomically
 

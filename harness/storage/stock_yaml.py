@@ -57,7 +57,8 @@ def as_json(document: dict[str, Any]) -> str:
 
 def _chunks(cassette: Cassette) -> Iterator[bytes]:
     """A case at a time: a list's items can be written one after another."""
-    header = cassette.header.model_copy(update={"parts": []}).model_dump(mode="json")
+    # Format 1 is the plain form: the header says all, and no case has a stamp or a check.
+    header = cassette.header.model_copy(update={"format": 1, "parts": []}).model_dump(mode="json")
     cases = [from_json(cassette.lines(key).case) for key in cassette]
     yield _dump({"version": 1, "metadata": {"harness": header, "cases": cases}})
     yield b"interactions:\n" if cassette.calls else b"interactions: []\n"

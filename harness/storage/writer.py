@@ -2,40 +2,63 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
 
 from filelock import FileLock
+from pydantic_core import from_json, to_json
 
-from harness.encoding import MEGABYTE, text_hash
+from harness.encoding import MEGABYTE
 from harness.errors import CassetteError
-from harness.events import Status, run_digest, worst
-from harness.storage import format as layout
-from harness.storage.format import CaseKey, CaseLines, Header
+from harness.events import CASSETTE_FORMAT, Origin, run_digest, worst
+from harness.storage import git, layout
+from harness.storage.cassette import Cassette
+from harness.storage.compacting import Compactor, may_shrink
+from harness.storage.format import CaseKey, CaseLines, Header, parts_folder, stamp_of
+from harness.storage.layout import Span, Stored
 
 PART_BYTES = 45 * MEGABYTE
 """GitHub warns of a file over 50 MB and refuses one over 100."""
+PLAIN_BYTES = MEGABYTE // 4
+"""A smaller cassette is never compacted."""
+
+_NOTHING = (0, 0)
+
+
+class _Blocks(NamedTuple):
+    """What must stand in one file: a case with its calls, or a text."""
+
+    case: Span = _NOTHING
+    text: Span = _NOTHING
+    interactions: Span = _NOTHING
 
 
 class CassetteWriter:
     """Cases wait in a nameless file, so memory does not grow with their size."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, in_full: bool = False) -> None:
+        """in_full: nothing is compacted, so that stock vcrpy plays every call."""
+        if git.is_in_a_revision(path):
+            raise CassetteError(f"Cannot write the cassette {path}, which is in git. Name a file with --cassette.")
         self.path = path
-        self._spans: dict[CaseKey, tuple[int, int, int]] = {}
-        self._digests: dict[CaseKey, str] = {}
-        self._statuses: dict[CaseKey, Status] = {}
+        self._in_full = in_full
+        self._cases: dict[CaseKey, tuple[CaseLines, Span, Span]] = {}
+        """Each without its lines, and where those wait."""
+        self._origins: dict[CaseKey, Origin] = {}
+        self._texts: dict[str, Span] = {}
         self._is_alone = False
         self._size = 0
+        self._is_at_end = True
         with self._explained():
             if path.is_dir():
                 raise IsADirectoryError(0, "it is a folder")
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._spool: IO[bytes] = tempfile.TemporaryFile(buffering=MEGABYTE // 4, dir=path.parent)  # noqa: SIM115
+            self._spool: IO[bytes] = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
@@ -45,10 +68,10 @@ class CassetteWriter:
             self._spool.close()
 
     def __contains__(self, key: CaseKey) -> bool:
-        return key in self._spans
+        return key in self._cases
 
     def digest(self, key: CaseKey) -> str | None:
-        return self._digests.get(key)
+        return self._cases[key][0].digest if key in self._cases else None
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
@@ -64,45 +87,57 @@ class CassetteWriter:
     def add(self, case: CaseLines) -> None:
         """A case that is added again takes the place of the first."""
         try:
-            self._spool.write(case.case + case.interactions)
+            lines = self._put(case.case), self._put(case.interactions)
         except OSError as error:
             raise self._failure(error) from error
-        self._spans[case.key] = (self._size, len(case.case), len(case.interactions))
-        self._size += len(case.case) + len(case.interactions)
-        self._digests[case.key], self._statuses[case.key] = case.digest, case.status
+        self._cases[case.key] = (case._replace(case=b"", interactions=b""), *lines)
 
     def rewrite(self, change: Callable[[CaseLines], CaseLines]) -> dict[str, str]:
         """Returns the new digest of each case that changed, by its old one."""
         digests = {}
-        for key, (start, line, length) in list(self._spans.items()):
-            with self._explained():
-                lines = self._read(start, line), self._read(start + line, length)
-            old = CaseLines(key, self._statuses[key], self._digests[key], *lines)
+        for key in list(self._cases):
+            old = self._case(key)
             if (new := change(old)) != old:
-                self._spool.seek(self._size)
                 self.add(new)
                 digests[old.digest] = new.digest
         return digests
 
+    def keep_origins(self, old: Cassette, *, must_show: bool) -> None:
+        """A case that is as it was keeps its origin, so that git sees no change in it.
+
+        must_show: one case names this run even if none has changed, so that the cassette is known as this run's.
+        """
+        own = sorted(key for key, (case, _, _) in self._cases.items() if case.stamp is None)
+        for key in own:
+            if old.digest(key) == self.digest(key):
+                before, now = old.lines(key), self._case(key)
+                if before.stamp and (before.case, before.interactions) == (now.case, now.interactions):
+                    self._origins[key] = before.stamp.origin
+        if must_show and own and len(self._origins) == len(own):
+            del self._origins[own[0]]
+
     def completed(self, header: Header) -> Header:
         """With the status and digest of the cases."""
-        status, digest = worst(set(self._statuses.values())), run_digest(self._digests.values())
-        return header.model_copy(update={"status": status, "digest": digest})
+        cases = [case for case, _, _ in self._cases.values()]
+        status, digest = worst({case.status for case in cases}), run_digest(case.digest for case in cases)
+        return header.model_copy(update={"format": CASSETTE_FORMAT, "status": status, "digest": digest, "parts": []})
 
     def save(self, header: Header) -> Header:
         """Returns the header as written."""
-        header = self.completed(header)
-        first, *others = self._split()
-        # Parts are named for what they hold and the first file goes last, so a kill leaves the old cassette whole.
-        edition = text_hash(header.digest, header.origin.run_id)[:8]
-        names = [f"{number}-{edition}.json" for number in range(2, len(others) + 2)]
-        folder = layout.parts_folder(self.path)
+        header, folder = self.completed(header), parts_folder(self.path)
         with self.alone(), self._explained():
-            for name, keys in zip(names, others, strict=True):
+            first, *others = _split(self._blocks(header))
+            # Parts are named for what they hold and the first file goes last, so a kill leaves the old cassette whole.
+            names = []
+            for number, blocks in enumerate(others, 2):
+                content = hashlib.sha256()
+                for chunk in self._chunks(header, blocks):
+                    content.update(chunk)
+                names.append(f"{number}-{content.hexdigest()[:8]}.json")
                 folder.mkdir(exist_ok=True)
-                self._write(folder / name, header.model_copy(update={"parts": []}), keys)
+                write_atomically(folder / names[-1], self._chunks(header, blocks))
             header = header.model_copy(update={"parts": names})
-            self._write(self.path, header, first)
+            write_atomically(self.path, self._chunks(header, first))
             for part in folder.glob(f"[0-9]*-{'[0-9a-f]' * 8}.json"):
                 if part.name not in names:
                     part.unlink(missing_ok=True)
@@ -110,27 +145,73 @@ class CassetteWriter:
                 folder.rmdir()
         return header
 
-    def _split(self) -> list[list[CaseKey]]:
-        parts: list[list[CaseKey]] = [[]]
-        size = 0
-        for key in sorted(self._spans):
-            _, line, interactions = self._spans[key]
-            if size and size + line + interactions > PART_BYTES:
-                parts.append([])
-                size = 0
-            parts[-1].append(key)
-            size += line + interactions
-        return parts
+    def _blocks(self, header: Header) -> Iterator[_Blocks]:
+        # A text may double in size twice as JSON, and a character takes up to four bytes.
+        longest = PART_BYTES // 8
+        compactor = Compactor(self._keep_text, lambda name: from_json(self._get(self._texts[name])), longest)
+        split = self._split_cases(compactor)
+        stamps: dict[tuple[frozenset[str], int], bytes] = {}
+        shared: set[str] = set()
+        for key in sorted(self._cases, key=layout.place_of):
+            if key in split:
+                case, (line, interactions, texts) = self._cases[key][0], compactor.settle(self._get(split[key]))
+            else:
+                case, texts = self._case(key), None
+                line, interactions = case.case, case.interactions
+            stored = Stored(interactions.count(b"\n") + bool(interactions), texts)
+            if len(line) + len(interactions) > PART_BYTES and not self._in_full:
+                whole = b"\n".join((line, interactions)).decode()
+                pieces = [self._keep_text(whole[at : at + longest]) for at in range(0, len(whole), longest)]
+                stored, interactions = stored._replace(pieces=pieces), b""
+                line = to_json({"id": key[0], "repeat": key[1], "status": case.status, "digest": case.digest})
+            shared.update(texts or (), stored.pieces or ())
+            origin = self._origins.get(key)
+            if (alike := (case.services, id(case.stamp or origin))) not in stamps:
+                stamp = case.stamp or stamp_of(header, case.services, origin)
+                stamps[alike] = stamp.model_dump_json(exclude_none=True).encode()
+            block, calls = layout.case_blocks(key, line, interactions, stamps[alike], stored)
+            yield _Blocks(case=self._put(block), interactions=self._put(calls))
+        for name in sorted(shared):
+            yield _Blocks(text=self._put(layout.text_block(name, self._get(self._texts[name]))))
 
-    def _write(self, path: Path, header: Header, keys: list[CaseKey]) -> None:
-        spans = [self._spans[key] for key in keys]
-        cases = (self._read(start, line) for start, line, _ in spans)
-        interactions = (self._read(start + line, length) for start, line, length in spans if length)
-        write_atomically(path, file_chunks(header, cases, interactions))
+    def _split_cases(self, compactor: Compactor) -> dict[CaseKey, Span]:
+        if self._in_full or sum(line[1] + calls[1] for _, line, calls in self._cases.values()) < PLAIN_BYTES:
+            return {}
+        return {
+            case.key: self._put(compactor.split(case.case, case.interactions))
+            for case in map(self._case, self._cases)
+            if may_shrink(case.case, case.interactions)
+        }
 
-    def _read(self, start: int, length: int) -> bytes:
-        self._spool.seek(start)
-        return self._spool.read(length)
+    def _keep_text(self, text: str) -> str:
+        if (name := layout.name_of_text(quoted := to_json(text))) not in self._texts:
+            self._texts[name] = self._put(quoted)
+        return name
+
+    def _chunks(self, header: Header, blocks: list[_Blocks]) -> Iterator[bytes]:
+        cases = (self._get(each.case) for each in blocks if each.case[1])
+        texts = (self._get(each.text) for each in blocks if each.text[1])
+        interactions = (self._get(each.interactions) for each in blocks if each.interactions[1])
+        return layout.file_chunks(layout.header_fields(header, has_cases=bool(self._cases)), cases, texts, interactions)
+
+    def _case(self, key: CaseKey) -> CaseLines:
+        case, line, interactions = self._cases[key]
+        try:
+            return case._replace(case=self._get(line), interactions=self._get(interactions))
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def _put(self, content: bytes) -> Span:
+        if not self._is_at_end:
+            self._spool.seek(self._size)
+            self._is_at_end = True
+        self._size += self._spool.write(content)
+        return self._size - len(content), len(content)
+
+    def _get(self, span: Span) -> bytes:
+        self._is_at_end = False
+        self._spool.seek(span[0])
+        return self._spool.read(span[1])
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -145,6 +226,19 @@ class CassetteWriter:
             f"Cannot write the cassette {self.path}: {error.strerror}. What it held is unchanged, and finished "
             f"calls are in the log. Free some space or choose another --cassette; {way_out}."
         )
+
+
+def _split(blocks: Iterable[_Blocks]) -> list[list[_Blocks]]:
+    parts: list[list[_Blocks]] = [[]]
+    size = 0
+    for each in blocks:
+        length = each.case[1] + each.text[1] + each.interactions[1]
+        if size and size + length > PART_BYTES:
+            parts.append([])
+            size = 0
+        parts[-1].append(each)
+        size += length
+    return parts
 
 
 @contextlib.contextmanager
@@ -164,18 +258,6 @@ def _locked(cassette: Path) -> Iterator[None]:
         finally:
             fcntl.flock(folder, fcntl.LOCK_UN)
             os.close(folder)
-
-
-def file_chunks(header: Header, cases: Iterable[bytes], interactions: Iterable[bytes]) -> Iterator[bytes]:
-    yield b"%b\n%b%b,\n" % (layout.OPENING, layout.HEADER, header.model_dump_json().encode())
-    for opening, lines in ((layout.CASES, cases), (layout.INTERACTIONS, interactions)):
-        yield opening
-        separator = b"\n"
-        for line in lines:
-            yield separator + line
-            separator = layout.SEPARATOR
-        yield b"\n"
-    yield layout.CLOSING + b"\n"
 
 
 def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:

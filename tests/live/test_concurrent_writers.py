@@ -20,7 +20,7 @@ SUITE = ECHO_SUITE.replace("actual=reply.text", "actual=reply.text, passed=True"
 
 def answers(project, cassette=CASSETTE):
     cases = json.loads(project.read(cassette))["metadata"]["cases"]
-    return {case["id"]: case["findings"][0]["actual"] for case in cases}
+    return {case["id"]: case["findings"][0]["actual"] for case in sorted(cases, key=lambda case: case["id"])}
 
 
 @pytest.mark.parametrize("exists", [True, False])

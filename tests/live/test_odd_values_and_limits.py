@@ -10,6 +10,7 @@ from harness import Refused
 from harness.encoding import MAX_NESTING, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, MAX_TOOL_OUTPUT_BYTES
 from harness.scripted import Raw
 from tests.live.imitations import delta, sse
+from tests.support import recorded_in
 
 ODD = "lone \ud83d, \udc80, NUL \0, \u2028, \\ud800 spelt out, \U0001f600"
 
@@ -50,7 +51,7 @@ def test_odd_values_survive_the_log_the_cassette_import_export_and_show(project,
     project.harness("import", "cassettes/one.json", "--store", "other.duckdb")
     for store in ("store/events.duckdb", "other.duckdb"):
         project.harness("export", "latest", "-o", "out.json", "--force", "--store", store)
-        assert project.read("out.json").splitlines()[2:] == project.read("cassettes/one.json").splitlines()[2:]
+        assert recorded_in("out.json") == recorded_in("cassettes/one.json")
         [kept] = harness.query("SELECT response FROM calls WHERE kind = 'chat' LIMIT 1", store=store)
         assert json.loads(kept["response"])["choices"][0]["message"]["content"] == ODD
         scores = harness.query("SELECT DISTINCT value::VARCHAR AS value FROM scores ORDER BY 1", store=store)

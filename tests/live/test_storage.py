@@ -196,8 +196,8 @@ def conflicted(text):
         (lambda text: text[: len(text) // 2], "is truncated", "Restore it from git"),
         (lambda text: text.rpartition("]}")[0], "is truncated", "Restore it from git"),
         (lambda text: "", "is truncated", "Restore it from git"),
-        (conflicted, "has a merge conflict at line 27", "Take either side whole"),
-        (lambda text: text.replace('"format":1', '"format":99'), "has format 99", "Upgrade"),
+        (conflicted, "has a merge conflict at line 103", "harness merge"),
+        (lambda text: text.replace('"format":2', '"format":99'), "has format 99", "Upgrade"),
     ],
 )
 def test_a_spoilt_cassette_is_named_by_every_command_and_never_overwritten(project, server, spoil, cause, way_out):

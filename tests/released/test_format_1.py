@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import recorded_in
+
 FROZEN = Path(__file__).parent / "format-1"
 DIGEST = "217abada4d949103b3bc56a689a411ff"
+SPLIT_DIGEST = "e105148bdbd3ef426f94cbc8c868eb08"
 
 
 @pytest.fixture(autouse=True)
@@ -28,16 +31,29 @@ def test_the_cassette_replays_with_its_digest(project):
     assert (summary["digest"], summary["passed"], summary["recorded_calls"]) == (DIGEST, 4, 15)
 
 
+def test_a_cassette_in_parts_replays_with_its_digest_and_changes_format_only_when_recorded_again(project, server):
+    shutil.copy(FROZEN / "split.py", project.folder)
+    shutil.copy(FROZEN / "split.json", "cassettes")
+    shutil.copytree(FROZEN / "split.parts", "cassettes/split.parts")
+    assert project.run("replay", "split.py")["digest"] == SPLIT_DIGEST
+    project.run("record", "split.py", "--reuse")
+    assert (project.read("cassettes/split.json"), server.asked) == ((FROZEN / "split.json").read_text(), [])
+
+    project.run("record", "split.py", "--only", "c3")
+    assert '"format":2' in project.read("cassettes/split.json")
+    assert (project.run("replay", "split.py")["digest"], len(server.asked)) == (SPLIT_DIGEST, 2)
+
+
 def test_the_cassette_is_imported_and_exported_as_it_was(project):
     project.harness("import", "cassettes/agent.json")
     assert project.value("SELECT digest FROM runs") == DIGEST
     project.harness("export", "latest", "-o", "again.json")
-    assert project.read("again.json") == project.read("cassettes/agent.json")
+    assert recorded_in("again.json") == recorded_in("cassettes/agent.json")
 
 
 def test_the_log_opens_whole_and_takes_new_runs(project, log):
     project.harness("export", "frozen", "-o", "again.json")
-    assert project.read("again.json") == project.read("cassettes/agent.json")
+    assert recorded_in("again.json") == recorded_in("cassettes/agent.json")
     assert "reply: number 0" in project.harness("show", "frozen", "chat").stdout
     assert project.value("SELECT count(*) FROM answers WHERE text = 'number 0'") == 1
     project.run("replay", "agent.py", expect=1)
