@@ -90,6 +90,8 @@ class Origin(Frozen):
     started_at: NaiveDatetime
     """In UTC."""
     git_commit: str | None = None
+    git_dirty: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether tracked files outside cassettes/ differed from that commit."""
     label: str | None = None
     resumes: str | None = None
     """The first run of a chain of resumed runs."""

@@ -27,6 +27,7 @@ SECTIONS = {
     "Read the log": {
         "runs": ("reading", "List runs."),
         "show": ("reading", "Show a run's cases, or one case as a transcript."),
+        "transcripts": ("merging", "Print a whole cassette as transcripts, as `git diff` shows it."),
         "matrix": ("matrix", "Show verdicts as a matrix."),
         "diff": ("diff", "Compare two runs: what changed, why, and whether it is noise."),
         "compare": ("compare", "Compare models or settings: pass rate, cost and latency."),
@@ -37,7 +38,8 @@ SECTIONS = {
     "Move runs": {
         "import": ("moving", "Put cassettes in the log."),
         "export": ("moving", "Write a run as a cassette, a table or its artifacts."),
-        "merge": ("moving", "Join shards into one run and one cassette."),
+        "merge": ("merging", "Resolve a cassette's git conflict, or join shards."),
+        "prune": ("pruning", "Remove old runs from the log."),
     },
     "Set up": {
         "init": ("init", "Start a project."),

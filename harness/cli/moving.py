@@ -1,4 +1,4 @@
-"""import, export and merge: the commands that move runs between the log and files."""
+"""import and export: the commands that move runs between the log and files."""
 
 import tempfile
 from pathlib import Path
@@ -8,11 +8,10 @@ import click
 from harness.cli import options
 from harness.cli.printing import print_rows, run_heading, say, tell
 from harness.errors import CassetteError, HarnessError, InputError
-from harness.events import COMPLETE, EXIT_CODES
+from harness.events import COMPLETE
 from harness.results.queries import TABLE_ENDINGS, check_free, export_view, is_table_file
-from harness.storage.cassette import Cassette
 from harness.storage.exporting import export_artifacts, export_run
-from harness.storage.importing import Importer, import_cassette
+from harness.storage.importing import Importer
 from harness.storage.log import Log, Rows
 from harness.storage.sources import open_runs
 
@@ -100,19 +99,3 @@ def _export_yaml(log: Log, run_id: str, path: Path) -> None:
         cassette = Path(folder, "cassette.json")
         export_run(log, run_id, cassette)
         write_yaml(cassette, path)
-
-
-@click.command()
-@click.argument("shards", nargs=-1, required=True, type=options.FILE)
-@click.option("--cassette", type=options.FILE, help="Where the whole goes.  [default: cassettes/SUITE.json]")
-@click.option("--name", help="A label by which other commands can name the run.")
-@options.store
-def merge(shards: tuple[Path, ...], cassette: Path | None, name: str | None, store: Path) -> None:
-    """Join the cassettes of a run's SHARDS into one cassette and one run, and exit as that run."""
-    from harness.run.shards import merge_shards
-
-    with Cassette(merge_shards(shards, cassette, store)) as merged:
-        run_id, _ = import_cassette(merged, store, label=name)
-    with Log.open(store) as log:
-        say(f"{run_heading(log, run_id)}\ndigest: {merged.header.digest}\ncassette: {merged.path}")
-    raise click.exceptions.Exit(EXIT_CODES[merged.header.status])

@@ -10,13 +10,14 @@ import click
 
 from harness.cli import options
 from harness.cli.printing import FOR_PEOPLE, print_rows, print_suite_summary, run_heading, say, tell
-from harness.encoding import for_terminal
+from harness.encoding import dumps, for_terminal
 from harness.errors import HarnessError
 from harness.results.compare import group_runs
 from harness.results.queries import TABLE_ENDINGS, check_free, export_query, named_queries, named_query, variables_in
 from harness.results.rows import COLOURS
 from harness.results.text import for_markdown
 from harness.results.transcript import Entry, entries
+from harness.storage.history import commits_of_runs
 from harness.storage.log import Log, Rows
 from harness.storage.sources import is_cassette, open_runs
 from harness.storage.writer import write_atomically
@@ -93,10 +94,10 @@ def show(run: str, case: str | None, step: str, store: Path, format: str) -> Non
 def _print_transcript(case: str, timeline: Rows, format: str) -> None:
     for repeat, rows in groupby(timeline.dicts(), key=itemgetter("repeat")):
         say(f"\nCase {case}, repeat {repeat}" if repeat else f"\nCase {case}", format)
-        click.echo("\n".join(map(_markdown if format == "markdown" else _plain, entries(rows))))
+        click.echo("\n".join(map(_markdown if format == "markdown" else entry_text, entries(rows))))
 
 
-def _plain(entry: Entry) -> str:
+def entry_text(entry: Entry) -> str:
     step = click.style(for_terminal(f"[{entry.step}] "), dim=True) if entry.step else ""
     lines = ["", step + click.style(for_terminal(entry.heading), fg=COLOURS.get(entry.tone), bold=True)]
     for label, text in entry.passages:
@@ -154,7 +155,9 @@ def sql(
     runs = {key: given[key] or defaults[key] for key in given if given[key] or key in asked}
     if output:
         check_free(output, store, force=force)
-    with open_runs(store, list(runs.values())) as (log, run_ids):
+    with open_runs(store, list(runs.values()), history_of=run if "history(" in text else None) as (log, run_ids):
+        if "commits" in asked:
+            variables["commits"] = dumps(commits_of_runs(log))
         for key, run_id in zip(runs, run_ids, strict=True):
             variables[key] = run_id
             if key in asked:
@@ -178,7 +181,7 @@ def _query_text(query: str | None, name: str | None) -> str:
 
 
 def _variables(settings: tuple[str, ...], asked: list[str]) -> dict[str, str]:
-    settable = [key for key in asked if key not in ("run", "baseline")]
+    settable = [key for key in asked if key not in ("run", "baseline", "commits")]
     variables = {}
     for setting in settings:
         key, equals, value = setting.partition("=")
@@ -192,7 +195,8 @@ def _variables(settings: tuple[str, ...], asked: list[str]) -> dict[str, str]:
 def _listing() -> Rows:
     rows = []
     for query in named_queries():
-        takes = (f"--{key}" if key in ("run", "baseline") else f"--set {key}=" for key in variables_in(query.sql))
+        keys = (key for key in variables_in(query.sql) if key != "commits")
+        takes = (f"--{key}" if key in ("run", "baseline") else f"--set {key}=" for key in keys)
         rows.append((query.name, " ".join(takes), query.description))
     return Rows(["name", "takes", "description"], rows)
 

@@ -23,7 +23,7 @@ from harness.pytest_plugin.tally import tally_of
 from harness.results.gates import check_gates, settle_baseline
 from harness.run.plan import budget_of, plan_record
 from harness.run.result import RunResult
-from harness.run.run import git_commit_once
+from harness.run.run import git_state_once
 from harness.run.session import Session, Share, log_end, log_start
 from harness.storage.cassette import Cassette
 from harness.storage.exporting import SESSION, export_paid_calls, resume_tests
@@ -150,7 +150,7 @@ def _describe(config: pytest.Config, root: Path, selection: Selection, resumed: 
         run_id=text_hash(workers.shared(config)["folder"], str(root))[:12],
         mode=mode,
         started_at=now(),
-        git_commit=git_commit_once(root),
+        **git_state_once(root),
         label=label,
         resumes=resumed.runs[0] if resumed else None,
     )

@@ -292,7 +292,7 @@ class Run:
             run_id=self.result.run_id,
             mode=plan.mode,
             started_at=now(),
-            git_commit=(_git_commit if plan.fold else git_commit_once)(Path.cwd()),
+            **(_git_state if plan.fold else git_state_once)(Path.cwd()),
             label=plan.label,
             resumes=plan.resumes,
         )
@@ -359,13 +359,17 @@ def _secrets(plan: Plan) -> Secrets:
     return secrets
 
 
-def _git_commit(folder: Path) -> str | None:
+def _git_state(folder: Path) -> dict[str, Any]:
+    """As fields of an Origin."""
+    status = "--no-optional-locks status --porcelain=v2 --branch --no-ahead-behind -uno -- :/ :!cassettes"
     try:
-        command = ["git", "-C", str(folder), "rev-parse", "--short=12", "HEAD"]
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=5, env=Secrets().child_environment())
+        command = ["git", "-C", str(folder), *status.split()]
+        answer = subprocess.run(command, capture_output=True, timeout=5, env=Secrets().child_environment()).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    return answer.stdout.strip() if answer.returncode == 0 else None
+        return {}
+    if not (commit := re.match(rb"# branch\.oid ([0-9a-f]{12})", answer)):
+        return {}
+    return {"git_commit": commit[1].decode(), "git_dirty": any(line[:1] != b"#" for line in answer.splitlines())}
 
 
-git_commit_once = functools.cache(_git_commit)
+git_state_once = functools.cache(_git_state)

@@ -2,6 +2,8 @@
 
 import functools
 import random
+import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -24,6 +26,8 @@ from harness.storage.journal import journal_folder
 Connection = duckdb.DuckDBPyConnection
 T = TypeVar("T")
 
+_STORAGE = "v1.2.0"
+"""The oldest with zstd, so that DuckDB clients from 1.2 on open the file."""
 _FRUGAL_MEMORY = "320MB"
 _NO_LIMITS = "RESET threads; RESET memory_limit"
 
@@ -33,8 +37,7 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "allocator_flush_threshold": "1MB",
     "allocator_bulk_deallocation_flush_threshold": "1MB",
     "python_enable_replacements": False,
-    # The oldest storage with zstd, so that DuckDB clients from 1.2 on open the file.
-    "storage_compatibility_version": "v1.2.0",
+    "storage_compatibility_version": _STORAGE,
 }
 
 
@@ -71,7 +74,12 @@ def connect(store: Path, *, read_only: bool, patience: float) -> Connection:
     deadline = monotonic() + patience
     while True:
         try:
-            return duckdb.connect(store.absolute(), read_only=read_only, config=_CONFIG)
+            before = _file_id(store)
+            connection = duckdb.connect(store.absolute(), read_only=read_only, config=_CONFIG)
+            if before in (None, _file_id(store)):
+                return connection
+            # `rewrite` replaced the file meanwhile, and what went into the old one would be lost.
+            connection.close()
         except duckdb.Error as error:
             cause = str(error).splitlines()[0]
             held = isinstance(error, duckdb.ConnectionException) or any(
@@ -85,6 +93,10 @@ def connect(store: Path, *, read_only: bool, patience: float) -> Connection:
                     f"runs keep their events in the journal meanwhile.\n{cause.partition('. See also')[0]}"
                 ) from error
         time.sleep(random.uniform(0.02, 0.1))
+
+
+def _file_id(path: Path) -> int | None:
+    return path.stat().st_ino if path.exists() else None
 
 
 def frugally(connection: Callable[[], Connection], work: Callable[[Connection], T]) -> T:
@@ -118,6 +130,30 @@ def create(store: Path) -> None:
         finally:
             draft.unlink(missing_ok=True)
             write_ahead.unlink(missing_ok=True)
+
+
+def rewrite(connection: Connection, store: Path) -> None:
+    """Replaces the log by a copy, and closes the connection. DuckDB would keep freed space, and the bytes in it."""
+    draft = (file := store.resolve()).with_name(f"{file.name}.draft")
+    drafts = (draft, draft.with_name(f"{draft.name}.wal"))
+    [(name,)] = connection.execute("SELECT current_database()").fetchall()
+    quoted_name, quoted_draft = name.replace('"', '""'), str(draft).replace("'", "''")
+    try:
+        for left in drafts:
+            left.unlink(missing_ok=True)
+        # The first checkpoint empties the old file's write-ahead log, which would be applied to the new one.
+        connection.execute(f"""
+            CHECKPOINT; ATTACH '{quoted_draft}' AS "the copy" (TYPE duckdb, STORAGE_VERSION '{_STORAGE}');
+            COPY FROM DATABASE "{quoted_name}" TO "the copy"; CHECKPOINT "the copy"; DETACH "the copy"
+        """)
+        shutil.copymode(file, draft)
+        if sys.platform == "win32":
+            connection.close()  # It replaces no open file.
+        draft.replace(file)
+        connection.close()
+    finally:
+        for left in drafts:
+            left.unlink(missing_ok=True)
 
 
 def finish_creating(connection: Connection, store: Path) -> None:

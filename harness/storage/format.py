@@ -1,6 +1,7 @@
 """What a cassette holds, and the way between its lines and a case's events. `layout` arranges those in a file."""
 
 import functools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -38,6 +39,7 @@ CaseKey = tuple[str, int]
 """A case's id and repeat."""
 
 _NAMED = 20
+_LATENCY = re.compile(rb',"ms":\d+')
 _JSON = {"content-type": ["application/json"]}
 _IMPLIED = {"case_id", "repeat", "position", "content_hash"}
 
@@ -109,6 +111,10 @@ class CaseLines(NamedTuple):
     """The names under which a header may describe what answered it."""
     stamp: Stamp | None = None
     """None for a case of the run that is being written."""
+
+
+def untimed(case: CaseLines) -> tuple[bytes, bytes]:
+    return case.case, _LATENCY.sub(b"", case.interactions)
 
 
 class _InteractionLines:

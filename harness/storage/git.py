@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from harness.errors import CassetteError
+from harness.project import relative
 
 
 class GitError(CassetteError):
@@ -39,19 +40,42 @@ def is_in_a_revision(path: Path) -> bool:
     return bool(colon) and not path.exists() and object_id(revision) is not None
 
 
+def revision_and_name(path: Path) -> tuple[str, str]:
+    """As git takes them. PATH starts at the repository's root, as in git, or failing that at the working folder."""
+    if path.exists():
+        return "HEAD", f"./{relative(path)}"
+    revision, _, name = path.as_posix().rpartition(":")
+    is_only_here = object_id(path.as_posix()) is None and object_id(f"{revision}:./{name}") is not None
+    return revision, f"./{name}" if is_only_here else name
+
+
+def pathspec(name: str) -> str:
+    return f":(literal){name}" if name.startswith(("./", "../")) else f":(top,literal){name}"
+
+
 def open_file(path: Path) -> IO[bytes]:
-    """A file, or REV:PATH. As in git, PATH starts at the repository's root; failing that, at the working folder."""
-    revision, colon, name = path.as_posix().rpartition(":")
-    if not colon or path.anchor or path.exists():
+    """A file, or REV:PATH."""
+    if ":" not in str(path) or path.anchor or path.exists():
         return path.open("rb")
-    from_here = f"{revision}:./{name}"
-    is_only_here = object_id(path.as_posix()) is None and object_id(from_here) is not None
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     try:
         # With filters, a file in Git LFS comes back whole.
-        git("cat-file", "--filters", "--end-of-options", from_here if is_only_here else path.as_posix(), into=copy)
+        git("cat-file", "--filters", "--end-of-options", ":".join(revision_and_name(path)), into=copy)
     except GitError as error:
         copy.close()
         raise GitError(f"There is no file {path}, and git cannot give it: {str(error).rstrip('.')}.") from None
     copy.seek(0)
     return copy
+
+
+def open_part(name: str) -> IO[bytes]:
+    """Git hands a driver a cassette's first file alone. A part is named for its content, so any revision's will do."""
+    pattern = f":(top,glob)**/*.parts/{name}"
+    anywhere = ("--ignore-missing", "--all", "MERGE_HEAD", "FETCH_HEAD")
+    listing = ("-m", "--no-renames", "--no-follow", "--diff-filter=A", "--name-only", "--format=%H", "-z")
+    if added := git("log", "-1", *listing, *anywhere, "--", pattern):
+        commit, path, *_ = added.split("\0")
+        return open_file(Path(f"{commit}:{path.lstrip()}"))
+    if staged := git("ls-files", "--full-name", "-z", "--", pattern):
+        return open_file(Path(":0:" + staged.partition("\0")[0]))
+    raise GitError(f"No revision holds {name}, which is a part of the cassette.")

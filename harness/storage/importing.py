@@ -130,7 +130,7 @@ class Importer:
 
     def add(self, path: Path) -> tuple[str, bool]:
         """Returns the run's id, and whether it is new to the log."""
-        if not (path.exists() and is_gzipped(path)):
+        if not is_gzipped(path):
             with contextlib.suppress(ForeignCassette), Cassette(path) as cassette:
                 return import_cassette(cassette, self._store, label=self._label)
         from harness.storage.foreign import ForeignRun

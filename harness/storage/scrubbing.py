@@ -57,7 +57,8 @@ def scrub_run(
         try:
             with database.connect(store, read_only=False, patience=8) as connection:
                 database.upgrade(connection)
-                _scrub_log(connection, [run_id, *earlier], secrets)
+                if _scrub_log(connection, [run_id, *earlier], secrets):
+                    database.rewrite(connection, store)
         except duckdb.Error as error:
             raise LogError(f"Cannot update the log {store}: {str(error).splitlines()[0]}") from error
 
@@ -78,8 +79,9 @@ def _scrub_segment(segment: Path, secrets: Secrets, digests: dict[str, str]) -> 
     return True
 
 
-def _scrub_log(connection: database.Connection, runs: list[str], secrets: Secrets) -> None:
+def _scrub_log(connection: database.Connection, runs: list[str], secrets: Secrets) -> bool:
     """The one change that is ever made to a logged event. Hashes stay, so every row keeps its body."""
+    has_changed = False
     for table, (theirs, columns) in _IN_THE_LOG.items():
         for column in columns:
             changed = []
@@ -88,5 +90,6 @@ def _scrub_log(connection: database.Connection, runs: list[str], secrets: Secret
                 cleaned = ((secrets.remove_within(value, named=True), row, value) for row, value in rows if value)
                 changed += [(new, row) for new, row, old in cleaned if new != old]
             if changed:
+                has_changed = True
                 connection.executemany(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", changed)
-    connection.execute("CHECKPOINT")
+    return has_changed

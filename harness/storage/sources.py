@@ -8,8 +8,9 @@ from pathlib import Path
 from harness.storage import database
 from harness.storage.cassette import Cassette
 from harness.storage.fold import fold_into
+from harness.storage.history import versions
 from harness.storage.importing import cassette_events, write_journal
-from harness.storage.journal import new_run_id
+from harness.storage.journal import new_run_id, now_us
 from harness.storage.log import Log
 
 _COPY = {
@@ -29,8 +30,11 @@ def is_cassette(run: str) -> bool:
 
 
 @contextlib.contextmanager
-def open_runs(store: Path, runs: Sequence[str]) -> Iterator[tuple[Log, list[str]]]:
-    """A log that holds the runs, and their ids. With a cassette among them it is in memory, and `store` is left be."""
+def open_runs(store: Path, runs: Sequence[str], *, history_of: str | None = None) -> Iterator[tuple[Log, list[str]]]:
+    """A log that holds the runs, and their ids. With a cassette among them it is in memory, and `store` is left be.
+
+    history_of: one of the runs. If it is a cassette, the log holds its versions in git too.
+    """
     if not any(map(is_cassette, runs)):
         with Log.open(store) as log:
             yield log, [log.resolve(run) for run in runs]
@@ -41,11 +45,15 @@ def open_runs(store: Path, runs: Sequence[str]) -> Iterator[tuple[Log, list[str]
             if logged := [run for run in runs if not is_cassette(run)]:
                 ids = _copy_from_log(store, logged, log, Path(folder))
             scratch = Path(folder, "log")
+            taken = set(ids.values())
             for run in dict.fromkeys(filter(is_cassette, runs)):
-                with Cassette(Path(run)) as cassette:
-                    recorded_id = cassette.header.origin.run_id
-                    ids[run] = new_run_id() if recorded_id in ids.values() else recorded_id
-                    write_journal(scratch, ids[run], cassette_events(cassette, label=run))
+                with Cassette(Path(run)) as latest:
+                    for cassette, at_us in versions(latest, now_us()) if run == history_of else [(latest, None)]:
+                        recorded_id = cassette.header.origin.run_id
+                        ids[run] = new_run_id() if recorded_id in taken else recorded_id
+                        taken.add(ids[run])
+                        label = run if cassette is latest else str(cassette.path)
+                        write_journal(scratch, ids[run], cassette_events(cassette, label), clock_us=at_us)
             fold_into(log.connection, scratch)
         yield log, [ids[run] for run in runs]
 

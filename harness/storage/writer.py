@@ -19,7 +19,7 @@ from harness.events import CASSETTE_FORMAT, Origin, run_digest, worst
 from harness.storage import git, layout
 from harness.storage.cassette import Cassette
 from harness.storage.compacting import Compactor, may_shrink
-from harness.storage.format import CaseKey, CaseLines, Header, parts_folder, stamp_of
+from harness.storage.format import CaseKey, CaseLines, Header, parts_folder, stamp_of, untimed
 from harness.storage.layout import Span, Stored
 
 PART_BYTES = 45 * MEGABYTE
@@ -103,18 +103,17 @@ class CassetteWriter:
         return digests
 
     def keep_origins(self, old: Cassette, *, must_show: bool) -> None:
-        """A case that is as it was keeps its origin, so that git sees no change in it.
+        """A case that is as it was, but for its latency, keeps its lines and origin, so that git sees no change.
 
         must_show: one case names this run even if none has changed, so that the cassette is known as this run's.
         """
         own = sorted(key for key, (case, _, _) in self._cases.items() if case.stamp is None)
-        for key in own:
-            if old.digest(key) == self.digest(key):
-                before, now = old.lines(key), self._case(key)
-                if before.stamp and (before.case, before.interactions) == (now.case, now.interactions):
-                    self._origins[key] = before.stamp.origin
-        if must_show and own and len(self._origins) == len(own):
-            del self._origins[own[0]]
+        alike = [key for key in own if old.digest(key) == self.digest(key)]
+        alike = [key for key in alike if untimed(old.lines(key)) == untimed(self._case(key))]
+        for key in alike[1:] if must_show and alike == own else alike:
+            before = old.lines(key)
+            self.add(before._replace(services=self._cases[key][0].services, stamp=None))
+            self._origins[key] = (before.stamp or old.header).origin
 
     def completed(self, header: Header) -> Header:
         """With the status and digest of the cases."""

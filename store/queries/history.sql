@@ -9,7 +9,7 @@ WITH past AS (
     FROM past
 )
 SELECT
-    case_id, repeat, verdict, run_id, label, started_at, git_commit, status,
+    case_id, repeat, verdict, run_id, label, started_at, git_commit, git_dirty, status,
     CASE WHEN is_pass(status) <> passed_before THEN if(passed_before, 'regressed', 'fixed') END AS change,
     actual, (SELECT string_agg(DISTINCT answered_by, '; ') FROM services WHERE services.run_id = followed.run_id) AS answered_by
 FROM followed ORDER BY case_id, repeat, verdict, nth, run_number

@@ -142,6 +142,7 @@ SELECT
     (data ->> '$.recipe.repeat')::INTEGER AS repeats,
     data -> '$.recipe.settings' AS settings,
     data ->> '$.origin.git_commit' AS git_commit,
+    (data ->> '$.origin.git_dirty') IS NOT NULL AS git_dirty,
     (data ->> '$.origin.started_at')::TIMESTAMP AS recorded_at,
     data ->> '$.origin.resumes' AS resumes,
     data ->> 'cassette' AS cassette,

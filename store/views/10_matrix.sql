@@ -68,12 +68,13 @@ FROM placed GROUP BY run_id, keys;
 CREATE OR REPLACE MACRO history(run, case_ids := NULL) AS TABLE
 WITH begun AS (
     SELECT run_id, logged_at AS started_at, data ->> 'label' AS label, data ->> '$.recipe.suite' AS suite,
-        data ->> '$.origin.git_commit' AS git_commit
+        data ->> '$.origin.git_commit' AS git_commit, (data ->> '$.origin.git_dirty') IS NOT NULL AS git_dirty
     FROM events WHERE seq = 0
 ), lineage AS (
     SELECT earlier.*, row_number() OVER (ORDER BY earlier.started_at, earlier.run_id) AS run_number
     FROM begun AS earlier JOIN begun AS given USING (suite)
     WHERE given.run_id = run AND earlier.started_at <= given.started_at
 )
-SELECT run_number, run_id, label, started_at, git_commit, case_id, repeat, verdict, nth, status, expected, actual
+SELECT run_number, run_id, label, started_at, git_commit, git_dirty,
+    case_id, repeat, verdict, nth, status, expected, actual
 FROM cells((SELECT list(run_id) FROM lineage), case_ids := case_ids) JOIN lineage USING (run_id);
