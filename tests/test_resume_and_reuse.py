@@ -15,7 +15,9 @@ def dying_after(count, server):
 
 
 def calls_in(text):
-    return [line for line in text.splitlines() if line.startswith('{"request"')]
+    return sorted(
+        (line for line in text.splitlines() if '"request":' in line), key=lambda line: line.split('"case"')[1]
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -1,12 +1,12 @@
 """The built-in retriever and document expansion. Embeddings and aliases are scripted, unless a test says otherwise."""
 
-import json
 import subprocess
 import sys
 
 import pytest
 
 from harness.scripted import Raw
+from harness.storage.cassette import Cassette
 from harness.suites.paraphrase.index import fuse, terms
 from tests.support import ROOT, need
 
@@ -159,10 +159,8 @@ def test_the_demo_shows_a_labelled_sample_before_and_after_expansion(bench, proj
 def test_the_shipped_files_are_what_the_tool_records(project):
     subprocess.run([sys.executable, ROOT / "tools/record_paraphrase.py", project.folder], check=True)
     for name in ("cassettes/paraphrase.json", "cassettes/paraphrase-expanded.json"):
-        fresh, shipped = (
-            json.loads((home / name).read_bytes())["metadata"]["harness"] for home in (project.folder, ROOT)
-        )
-        assert (fresh["digest"], fresh["recipe"]) == (shipped["digest"], shipped["recipe"])
+        with Cassette(project.folder / name) as fresh, Cassette(ROOT / name) as shipped:
+            assert (fresh.header.digest, fresh.header.recipe) == (shipped.header.digest, shipped.header.recipe)
     assert project.read("schemas/paraphrase/golden.json") == (ROOT / "schemas/paraphrase/golden.json").read_text()
 
 
