@@ -25,10 +25,12 @@ _LETTER = re.compile(
 # "A" and "I" are words too.
 _MENTION = re.compile(r"(?<![\w°])(?![AI](?: (?!or |and |is )[a-z]|'))([A-Z])\b|\b([a-z])\)")
 _LABEL = re.compile(
-    r"(?m)(?:^[ \t-]*|\()([A-Za-z])(?:[.):]|$)|[ ,]([A-Z])(?:\)|\. \w)|\b(?i:or|and|also) ([A-Z])(?:[.!]|$)"
+    r"(?m)(?:^[ \t-]*|\()([A-Za-z])(?:[.):]|$)|[ ,]([A-Z])(?:[):]|\. \w)|\b(?i:or|and|also|no,) ([A-Z])(?:[.!]|$)"
 )
 _DOUBT_BEFORE = re.compile(rf"{NEGATION}|\b(?:wrong|incorrect|if|unless|whether|maybe)\b", re.IGNORECASE)
-_DOUBT_AFTER = re.compile(r"\?|\b(?:is|are)(?: wrong| incorrect|(?: not|n't) (?:correct|right|the answer))|^\W*or\b")
+_DOUBT_AFTER = re.compile(
+    r"\?|(?:^\W*|\b(?:is|are) )(?:wrong|incorrect|a distractor)|(?: not|n't) (?:correct|right|the answer)|^\W*or\b"
+)
 
 
 class Choice(Matcher):
@@ -52,6 +54,8 @@ class Choice(Matcher):
         for found in stated_answers(text):
             before = SENTENCE_END.split(text[max(0, found.start() - _REACH) : found.start()])[-1]
             said = text[found.end() : found.end() + _REACH]
+            if "\n" not in found[0]:
+                said = said.partition("\n\n")[0]  # An explanation may go through the other options.
             letter = self._at_start(said)
             first_sentence = SENTENCE_END.split(said, 1)[0]
             if _DOUBT_BEFORE.search(before) or (letter is None and self._named(_MENTION, first_sentence)):
@@ -79,7 +83,9 @@ class Choice(Matcher):
         others = self._named(_LABEL, rest.partition("\n")[2] if by_text else rest)
         if not by_text:
             others |= self._named(_MENTION, SENTENCE_END.split(rest, 1)[0])
-            if _DOUBT_AFTER.search(SENTENCE_END.split(rest.lstrip(". "), 1)[0]):
+            remark = SENTENCE_END.split(rest.lstrip(". "), 1)[0]
+            rules_out_another = self._named(_MENTION, remark) - {letter} and "?" not in remark
+            if _DOUBT_AFTER.search(remark) and not rules_out_another:
                 raise Unreadable(f"it leaves {letter} in doubt.")
         if others - {letter}:
             raise Unreadable(f"it names {' and '.join(sorted(others | {letter}))} alike.")

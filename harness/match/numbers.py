@@ -36,7 +36,10 @@ _ARITHMETIC = re.compile(
     rf"|(?:[/:x-]|times) ?{_GIVEN}|{_GIVEN} ?(?:[/:x-]|times)",
     re.IGNORECASE,
 )
-_MULTIPLIER = re.compile(r"(?:[a-z]|bn|mn|pi)\b| (?:[kKMB]|bn|lakh|crore)\b| ?[십백천만억조百千万億亿]|[A-Z]\b")
+_ALTERS_WHAT_FOLLOWS = re.compile(r"(?i)(?:[/\u2212\u2013-]|\b(?:step|error|question|problem))[\s(]{0,3}$")
+_ALTERS_WHAT_PRECEDES = re.compile(
+    r"(?:[a-zA-Z]|bn|mn|pi)\b| (?:[kKMB]|bn|lakh|crore)\b| ?[십백천만억조百千万億亿]| [/\u2212-] [a-z]\b|/[nxy]\b|\.[a-z]"
+)
 _AREA = re.compile(r"(?<![a-z])([ckm]?m|ft|in)(?:[²³]|\^\{?[23]\}?)")
 _HEDGE = re.compile(
     rf"{NEGATION}|[?<>≠≤≥±]|\b(?:or|if|unless|than|between|maybe|wrong|incorrect|at least|at most|up to)\b"
@@ -135,11 +138,13 @@ def _in_sentence(sentence: str) -> Fraction:
     claim = _REASON.split(sentence)[0]
     claim = _AREA.sub(r"\1", claim if _NUMERIC.search(claim) else sentence)
     clauses = [clause for clause in _CLAUSE_END.split(claim) if _NUMERIC.search(clause)]
-    result = _EQUALS.split(clauses[0])[-1] if len(clauses) == 1 else claim
+    result = claim
+    if len(clauses) == 1:
+        result = _EQUALS.split(clauses[0])[-1] + claim.partition(clauses[0])[2]
     found = _NUMBER.search(result)
     before, after = (result[: found.start()], result[found.end() :]) if found else ("", "")
     rest = f"{before} {after}"
-    is_altered = _MULTIPLIER.match(after) or before.rstrip().endswith(("-", "\u2212", "\u2013", "/"))
+    is_altered = _ALTERS_WHAT_FOLLOWS.search(before) or _ALTERS_WHAT_PRECEDES.match(after)
     if not found or is_altered or _NUMERIC.search(rest) or _ARITHMETIC.search(rest):
         raise Unreadable(f"no one number stands out in {sentence[:80]!r}.")
     return _value_of(found)

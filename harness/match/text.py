@@ -12,9 +12,11 @@ _ANSWER_IS = re.compile(
     r"(?:(?: to [^.\n]{1,60}?)? (?:is|would be)\b ?:?|\"? ?[:=])|정답[은:]|답[은:])\s*",
     re.IGNORECASE,
 )
+_MOST_ANSWERS = 100
 _RETRACTION = re.compile(
     r"(?:^|[.!,] |\n)(?:but |no, |oh,? )?"
-    r"(?:wait\b(?! \w+ing)|actually|correction|oops|sorry|on second thought|i (?:was wrong|made a mistake)"
+    r"(?:wait\b(?! \w+ing)|actually|correction|oops|hmm|sorry,|on second thought|i (?:was wrong|made a mistake)"
+    r"|(?:however|but|no)\b[^.\n]{0,80}\b(?:correct|right|better|should be|instead)\b"
     r"|th(?:at|is)(?: is|'s) (?:wrong|incorrect|not (?:right|correct)))",
     re.IGNORECASE,
 )
@@ -110,9 +112,11 @@ def without_markup(text: str) -> str:
 
 
 def stated_answers(text: str) -> list[re.Match[str]]:
-    """Where the text says "the answer is", or the like. A final answer outranks the others."""
+    """Where the text says "the answer is", or the like. A final answer outranks those before it."""
     stated = list(_ANSWER_IS.finditer(text))
-    return [found for found in stated if found["final"]] or stated
+    if len(stated) > _MOST_ANSWERS:
+        raise Unreadable(f"it answers {len(stated)} times.")
+    return stated[next((index for index, found in enumerate(stated) if found["final"]), 0) :]
 
 
 def check_not_retracted(afterwards: str) -> None:

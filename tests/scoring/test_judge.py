@@ -81,6 +81,17 @@ def test_each_way_of_naming_the_judge_comes_before_the_last(project, server, mon
     assert "under [tool.harness.endpoints.judge]" in project.harness("record", "desk.py", expect=2).stderr
 
 
+def test_compared_models_share_one_judge_also_after_an_outage(project, server):
+    server.script = lambda asked: Raw(502) if is_judging(asked) else grade(asked)
+    project.harness("record", "desk.py", "--model", "a", "--model", "b", "--limit", 1, expect=3)
+    server.script = grade
+    said = project.harness("resume").output
+    assert judges(server) == {"a"}
+    assert "a graded its own answers in 1 case" in said and "b graded" not in said
+    project.harness("replay", "desk.py", "--limit", 1)
+    project.harness("replay", "desk.py", expect=4)
+
+
 def test_an_outage_of_the_judge_blocks_and_the_same_judge_finishes_the_run(project, server):
     server.script = lambda asked: Raw(502) if is_judging(asked) else grade(asked)
     assert harness.record("desk.py", model="small", default_judge="first").status == "blocked"

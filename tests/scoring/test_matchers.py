@@ -38,6 +38,8 @@ NO_NUMBER = [
     "Answer: 12 (or 13)", "The answer is 12. The answer is 13.", "The answer is 12. Wait, it is 13.",
     "The answer is 12. No, the answer is really 13.", "The wrong answer is 12.", "The answer is 12 if cats have legs.",
     "12. Actually, no.", "#### 12. Setting up\nTake 3 cats.", "<think>It is 12", "12가 아닙니다", "1e9999", "9" * 5000,
+    "Answer: 12\n\nHowever, the correct value is 13.", "Final answer: 12\nThe answer is 13", "It is 12 - x", "-(12)",
+    "Step 12: compute", "It is version **12.fixed**.", "Answer: 12 " * 200,
     "I can't answer question 12.", None, True, [12], float("nan"), float("inf"),
 ]  # fmt: skip
 
@@ -60,6 +62,7 @@ def test_a_number_in_doubt_is_unreadable(answer):
         ("A pen is $3 and we buy 4. That makes $12.", (None, "Near")),
         ("So 4 pens cost $7.", ("It gives 7, which is 5 from 12.", "Near")),
         ("So it is 12 times 4.", "unreadable"),
+        ("Since 3 * 4 = 12, it would be 3 * 3", "unreadable"),
         ("So it is 12 - 4.", "unreadable"),
         ("Take 12. So 4 pens cost $3.", "unreadable"),
         ("The answer is 4. The answer is 12.", "unreadable"),
@@ -84,6 +87,7 @@ CHOSE_B = [
     "A. Rome is in Italy.\nB. Paris is in France.\nAnswer: B", "The answer to this question is (B).", r"\boxed{B}",
     r"$\boxed{\text{B}}$", '{"answer": "B"}', "정답은 B입니다.", "B\n\nI know that Rome is not in France.",
     "The answer is B because it lies in France.", "<think>The answer is A.</think>B", "Answer:\nB",
+    "The answer is **B**.\n\nWhy:\n- A) Rome is in Italy\n- C) Oslo is in Norway", "Answer: B. Option A is incorrect.",
     "The answer is B. A city like Rome is not in France.",
 ]  # fmt: skip
 NO_CHOICE = [
@@ -93,6 +97,7 @@ NO_CHOICE = [
     "Answer: B?", "B is wrong.", "B. Paris is incorrect.", "(B) is not correct", "The wrong answer is B.",
     "I don't think the answer is B.", "Answer: B\nAnswer: C", "The answer is B. No, the answer is really C.",
     "The answer is B. Wait, it is C.", "B) Paris\n\nThis is incorrect.", "Answer: X", "Answer:\nB. Paris\nC. Oslo",
+    "B. Paris\n\nHowever, the correct one is C.", "B: wrong. C: right", "B. No, C.", "B. Or is it C?",
     "If it is France, the answer is B.", "Answer: B\nC\nD", "b\nc", None, 1,
 ]  # fmt: skip
 
