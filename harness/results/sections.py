@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from harness.encoding import counted
+from harness.encoding import counted, dollars
 from harness.errors import HarnessError
 from harness.events import compares_runs
 from harness.results.diff import TABLES, Row, comparing, table
@@ -137,10 +137,11 @@ class Sections:
     def _costs(self) -> Iterator[Section]:
         found = table(self._log, self._a, self._b, "costs").rows
         shown = [
-            (f"{'B' if run_id == self._b else 'A'}{', shared work' if shared else ''}", *figures)
-            for run_id, shared, *figures in found
+            (f"{'B' if run_id == self._b else 'A'}{', shared work' if shared else ''}", *figures, dollars(cost))
+            for run_id, shared, *figures, cost in found
         ]
-        yield Section("Cost", Rows(["run", "calls", "live", "prompt tokens", "reply tokens", "live seconds"], shown))
+        columns = ["run", "calls", "live", "prompt tokens", "reply tokens", "live seconds", "cost"]
+        yield Section("Cost", Rows(columns, shown))
 
 
 def summary_section(log: Log, title: str, sql: str, limit: int | None, **runs: str) -> Section:

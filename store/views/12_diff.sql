@@ -202,11 +202,19 @@ WITH started AS (
 SELECT what, any_value(value) FILTER (run_id = a) AS value_a, any_value(value) FILTER (run_id = b) AS value_b
 FROM facts GROUP BY what HAVING value_a IS DISTINCT FROM value_b;
 
--- Each run's calls, tokens and live call time, over the compared and the shared cases.
+-- Each run's calls, tokens, live call time and `cost`, over the compared and the shared cases.
 CREATE OR REPLACE MACRO diff_costs(a, b) AS TABLE
-SELECT
-    run_id, starts_with(case_id, 'shared:') AS shared, count(*) AS calls, count(*) FILTER (source = 'live') AS live_calls,
-    sum(prompt_tokens)::BIGINT AS prompt_tokens, sum(completion_tokens)::BIGINT AS completion_tokens,
-    sum(duration_ms) / 1000 AS call_seconds
-FROM events ANTI JOIN (FROM diff_cases(a, b) WHERE NOT compared) USING (case_id, repeat)
-WHERE run_id IN (SELECT unnest([a, b])) AND type = 'CallFinished' GROUP BY run_id, shared;
+WITH left_out AS (
+    FROM diff_cases(a, b) WHERE NOT compared
+), priced AS (
+    SELECT run_id, starts_with(case_id, 'shared:') AS shared, total_cost(cost) AS cost
+    FROM call_costs ANTI JOIN left_out USING (case_id, repeat) WHERE run_id IN (SELECT unnest([a, b])) GROUP BY run_id, shared
+)
+FROM (
+    SELECT
+        run_id, starts_with(case_id, 'shared:') AS shared, count(*) AS calls, count(*) FILTER (source = 'live') AS live_calls,
+        sum(prompt_tokens)::BIGINT AS prompt_tokens, sum(completion_tokens)::BIGINT AS completion_tokens,
+        sum(duration_ms) / 1000 AS call_seconds
+    FROM events ANTI JOIN left_out USING (case_id, repeat)
+    WHERE run_id IN (SELECT unnest([a, b])) AND type = 'CallFinished' GROUP BY run_id, shared
+) LEFT JOIN priced USING (run_id, shared);

@@ -59,6 +59,7 @@ def test_three_models_are_recorded_compared_replayed_and_reused_together(quiz, s
     assert harness.compare() == rows
 
     assert quiz.harness("diff", "small", "medium").stdout.startswith("No regression")
+    assert [row["cost"] for row in harness.diff("small", "medium").costs] == [pytest.approx(0.06), None]
     quiz.edit("quiz.py", "range(20)", "range(21)")
     advice = quiz.harness("replay", "quiz.py", expect=4).stderr.rpartition("To record what changed:  harness ")[2]
     assert [run["live_calls"] for run in quiz.harness(*shlex.split(advice), "--format", "json", expect=1).json] == [
