@@ -38,7 +38,8 @@ _ARITHMETIC = re.compile(
 )
 _ALTERS_WHAT_FOLLOWS = re.compile(r"(?i)(?:[/\u2212\u2013-]|\b(?:step|error|question|problem))[\s(]{0,3}$")
 _ALTERS_WHAT_PRECEDES = re.compile(
-    r"(?:[a-zA-Z]|bn|mn|pi)\b| (?:[kKMB]|bn|lakh|crore)\b| ?[십백천만억조百千万億亿]| [/\u2212-] [a-z]\b|/[nxy]\b|\.[a-z]"
+    r"(?:[a-zA-Z]|bn|mn|pi)\b| (?:[kKMB]|bn|lakh|crore)\b| ?[십백천만억조百千万億亿]"
+    r"| [/\u2212-] [a-z]\b|/[nxy]\b|\.[a-z]"
 )
 _AREA = re.compile(r"(?<![a-z])([ckm]?m|ft|in)(?:[²³]|\^\{?[23]\}?)")
 _HEDGE = re.compile(

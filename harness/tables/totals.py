@@ -10,8 +10,8 @@ from harness.tables.source import Source
 Record = tuple[dict[str, str], int]
 """A row's cells by column, and its line."""
 
-_LABEL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|합계|총계|총합|合計|合计)\s*:?", re.IGNORECASE)
-_FIGURE = re.compile(r"[$€£₩]?\s*(-?\d[\d,]*(?:\.\d+)?)\s*[%€원]?")
+_LABEL = r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|합계|총계|총합|合計|合计)\s*:?"
+_FIGURE = r"[$€£₩]?\s*(-?\d[\d,]*(?:\.\d+)?)\s*[%€원]?"
 
 
 def without_totals(source: Source, read: Callable[[], Iterator[Record]]) -> Iterator[Record]:
@@ -38,7 +38,7 @@ def _is_totals(source: Source, last: Record, read: Callable[[], Iterator[Record]
         return all(cells[first_column].strip() for cells in above) and _adds_up(figures, above)
     # A word list may end in "Total", and a case may have the id "sum".
     is_ordinary = len(row) == 1 or (words[0].islower() and len(figures) == len(row) - 1)
-    if len(words) > 1 or is_ordinary or not _LABEL.fullmatch(words[0]):
+    if len(words) > 1 or is_ordinary or not re.fullmatch(_LABEL, words[0]):
         return False
     if _adds_up(figures, [cells for cells, at in read() if at < line]):
         return True
@@ -57,5 +57,5 @@ def _adds_up(figures: dict[str, float], above: list[dict[str, str]]) -> bool:
 
 
 def _figure(cell: str) -> float | None:
-    found = _FIGURE.fullmatch(cell.strip())
+    found = re.fullmatch(_FIGURE, cell.strip())
     return float(found[1].replace(",", "")) if found else None

@@ -1,6 +1,8 @@
 """Matchers on the ways in which answers are written. A wrong reading is worse than none."""
 
 import re
+import subprocess
+import sys
 from decimal import Decimal
 from itertools import permutations
 
@@ -185,6 +187,11 @@ def test_a_loose_call_does_not_take_the_one_that_a_strict_call_needs():
 def test_a_matcher_that_could_check_nothing_is_refused(make):
     with pytest.raises(ValueError):
         make()
+
+
+def test_a_run_that_uses_no_matcher_imports_none():
+    script = "import sys, harness.cli.running; print({'harness.match', 'rapidfuzz', 'jinja2'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
 class Fits(Matcher):
