@@ -8,6 +8,7 @@ import pytest
 import harness
 from harness.errors import InputError
 from harness.tables.cases import read_cases
+from tests.support import need
 
 SUMS = 'question,answer\nOne and one?,2\n"Two, twice?",4\nOne and one?,2\n'
 SUITE = """
@@ -52,12 +53,14 @@ def test_a_content_id_is_the_same_in_every_format_and_release(tmp_path, name):
     ]
 
 
-def test_humaneval_loads_as_published_with_or_without_its_own_ids(project, shared_data):
+def test_humaneval_loads_as_published_with_or_without_its_own_ids(project):
+    published = need("TEST_HUMANEVAL", "OpenAI's HumanEval.jsonl.gz")
+
     async def compiles(ctx, case):
         compile(case["prompt"] + case["canonical_solution"], ctx.case_id, "exec")
 
     for key, start in (("task_id", "HumanEval/"), (None, "row-")):
-        suite = harness.Suite("humaneval", cases=shared_data / "humaneval/HumanEval.jsonl.gz", id=key)
+        suite = harness.Suite("humaneval", cases=published, id=key)
         suite.case(compiles)
         run = harness.record(suite)
         named = f"SELECT count(*) FROM cases WHERE run_id = '{run.run_id}' AND starts_with(case_id, '{start}')"
