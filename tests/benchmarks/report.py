@@ -47,10 +47,10 @@ def measure_size(folder, cases, verdicts):
     write_cases(folder / "cases.jsonl", cases)
     (folder / "suite.py").write_text(SUITE + MORE_VERDICTS)
     with workload_server() as (url, _):
-        for command, luck in (("record", "a"), ("replay", "b")):
+        for command, luck in (("record", "a"), ("replay", "b"), ("replay", "c")):
             settings = {"HARNESS_BASE_URL": url, "LUCK": luck, "VERDICTS": str(verdicts)}
             measure([*HARNESS, command, "suite.py", "--name", luck], folder, settings, expect=int(verdicts > 1))
-    for runs in (["a"], ["a", "b"]):
+    for runs in (["a"], ["a", "b"], ["a", "b", "c"]):
         cost = measure([*HARNESS, "report", *runs], folder)
         report = folder / "report.html"
         in_browser = ["-"] * 3
@@ -62,7 +62,7 @@ def measure_size(folder, cases, verdicts):
 
 if __name__ == "__main__":
     rows = []
-    for size in map(int, sys.argv[1:] or [1_000, 10_000]):
+    for size in map(int, sys.argv[1:] or [100, 50_000]):
         for verdicts in (1, 12):
             with tempfile.TemporaryDirectory() as scratch:
                 rows += measure_size(Path(scratch), size, verdicts)

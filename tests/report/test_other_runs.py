@@ -60,6 +60,23 @@ def test_an_agents_case_reads_as_a_conversation(report):
     assert len({text.bounding_box()["x"] for text in page.locator(".chat .label + .text").all()}) == 1
 
 
+def test_a_matchers_and_a_judges_reasons_come_first_and_who_decided_is_a_filter(record, report, server):
+    server.script = lambda asked: {"reason": "It hedges.", "verdict": "fail" if "Maybe" in asked.prompt else "pass"}
+    body = [
+        "from harness.match import Near",
+        "ctx.verdict('sum', expected=Near(12), actual=case['id'])",
+        "await ctx.judge('tone', case['id'], rubric='It is direct.')",
+    ]
+    record(["12 or 13", "Answer: 7", "Maybe. Answer: 12"], body)
+    page = report()
+    unreadable, wrong, judged = texts(page, "tbody .about")
+    assert unreadable.startswith("sum: Unreadable")
+    assert wrong.startswith("sum: It gives 7")
+    assert judged.startswith("tone: It hedges.")
+    page.select_option("[aria-label='failed by']", "unreadable")
+    assert case_ids(page) == ["12 or 13"]
+
+
 def test_the_oracles_kinds_of_fault_are_filters(report):
     page = report(ROOT / "cassettes/oracle-eval.json")
     faults = {fault: int(cases) for fault, cases, _ in table(page, "Faults")}

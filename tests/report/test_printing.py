@@ -12,11 +12,13 @@ def printed(page):
 def test_every_row_and_column_is_printed_under_its_headings(record, report):
     body = ["for n in range(25): ctx.verdict(f'check{n}', expected='', actual=f\"r{case['id']}c{n}\", passed=n < 24)"]
     summary = {"Long": "SELECT 'row' || n AS a, repeat('wide ', 60) AS b, 'end' || n AS c FROM range(80) AS t(n)"}
+    summary["Wide"] = f"SELECT {', '.join(f'{n}.25::DOUBLE AS figure{n}' for n in range(1000, 1020))}"
     record("range(120)", body, summary=repr(summary))
     pages = printed(report())
     text = "\n".join(pages)
     assert set(re.findall(r"r\d+c\d+", text)) == {f"r{case}c{n}" for case in range(120) for n in range(25)}
     assert len(re.findall(r"end\d+", text)) == 80
+    assert "1019.250" in "".join(text.split())
     for page in pages:
         assert all(f"check{n}" in page for n in set(re.findall(r"r\d+c(\d+)", page)))
 

@@ -21,8 +21,8 @@ _SCORE_COLUMNS = 8
 _WORD = 12
 """A value this short is shown in its cell."""
 _HINT = 100
-_ANSWERS_ACROSS = 8
-"""With no more cells than this in a row, those of a group have room for the start of any value."""
+_ANSWERS_ACROSS = 6
+"""In a group of up to this many runs, the first verdict's cells show the start of any value, however long."""
 
 Mean = tuple[str, int]
 """A mean, as text because JSON has no NaN, and how many values it is of."""
@@ -121,7 +121,7 @@ def read_board(source: Source) -> Board:
     scores = _scores(source, list(facets), notes)
 
     spent = {(run, case_id): cost for run, case_id, cost in source.read("costs", runs=source.runs).rows}
-    shows_answers = source.is_group and len(columns) * len(source.runs) <= _ANSWERS_ACROSS
+    wide = columns[:1] if source.is_group and len(source.runs) <= _ANSWERS_ACROSS else []
 
     def costs(case_id: str | None) -> list[list[float | None]]:
         """For each run, a list that is empty if no model answered, and holds None if the cost is unknown."""
@@ -131,11 +131,10 @@ def read_board(source: Source) -> Board:
         return [[by_run.get((run, case_id)) for run in source.runs] for by_run in scores.values()]
 
     data = {
-        "columns": [_column(source, matrix, across, key) for key in columns],
+        "columns": [_column(source, matrix, across, key) | {"is_wide": key in wide} for key in columns],
         "scores": [for_terminal(name) for name in scores],
         "means": means(None),
         "costs": costs(None),
-        "shows_answers": shows_answers,
         "facets": [for_terminal(name) for name in facets],
         "every_case": len(by_id),
         "cases": [
@@ -143,7 +142,7 @@ def read_board(source: Source) -> Board:
             | {
                 "place": places[case.id],
                 "facets": [_hint(values.get(case.id)) for values in facets.values()],
-                "cells": [_cell(source, matrix, case, key, shows_answers) for key in columns],
+                "cells": [_cell(source, matrix, case, key, key in wide) for key in columns],
                 "scores": means(case.id),
                 "costs": costs(case.id),
             }
@@ -246,8 +245,8 @@ def _side(cell: Cell | None, is_wide: bool) -> Json | None:
     if cell.is_several or is_wide or len(word) <= _WORD:
         side["word"] = _hint(word)
     if cell.status != "passed":
-        details = (("expected ", cell.expected), ("actual ", cell.actual), ("", cell.message))
-        lines = [label + _hint(text) for label, text in details if text is not None]
+        details = (("", cell.message), ("expected ", cell.expected), ("actual ", cell.actual))
+        lines = [label + _hint(text).replace("\n", " ") for label, text in details if text is not None]
         side["why"] = "\n".join(filter(None, [*lines, cell.invisible_difference]))
     return side
 

@@ -5,19 +5,20 @@ const isFormer = (row) => isPair && row.statuses[1] === null;
 const isPriced = board.cases.some((row) => row.costs.flat().some((cost) => cost !== null));
 
 // A pair shares each column, and in a group each run has its own. `pick` takes a column's part of a list by run.
-const SPLITS = board.is_group
-  ? board.runs.map(({ letter, name }, run) => ({
-      path: [["run", board.shows_answers ? `${letter} ${name}` : letter]],
-      suffix: ` in ${letter}`,
-      pick: (byRun) => [byRun[run]],
-    }))
-  : [{ path: [], suffix: "", pick: (byRun) => byRun }];
+const splits = (isWide) =>
+  board.is_group
+    ? board.runs.map(({ letter, name }, run) => ({
+        path: [["run", isWide ? `${letter} ${name}` : letter]],
+        suffix: ` in ${letter}`,
+        pick: (byRun) => [byRun[run]],
+      }))
+    : [{ path: [], suffix: "", pick: (byRun) => byRun }];
 
 // A column has a heading's `path`, a `cell` for a row, and a `total` for some rows or, given none, for the whole run.
 const textColumn = (name, kind, cell) => ({ path: [["", name]], kind, cell, total: () => element("td", {}) });
 
 const verdictColumns = (column, index) =>
-  SPLITS.map(({ path, suffix, pick }) => ({
+  splits(column.is_wide).map(({ path, suffix, pick }) => ({
     path: [...column.path, ...path],
     kind: "name",
     verdict: columnName(column) + suffix,
@@ -27,15 +28,15 @@ const verdictColumns = (column, index) =>
   }));
 
 const scoreColumns = (name, index) =>
-  SPLITS.map(({ path, pick }) => ({
+  splits().map(({ path, pick }) => ({
     path: [["", name], ...path],
     kind: "score name",
     cell: (row) => figureView(pick(row.scores[index]).map(figure), !isFormer(row)),
     total: (rows) => meansView(pick(rows ? pooledMeans(rows, index) : board.means[index])),
   }));
 
-const costColumns = SPLITS.map(({ path, pick }) => ({
-  path: [["", "cost"], ...path.map(([axis, name]) => [axis, name.split(" ")[0]])],
+const costColumns = splits().map(({ path, pick }) => ({
+  path: [["", "cost"], ...path],
   kind: "score name",
   cell: (row) => figureView(pick(row.costs).map(dollars), !isFormer(row)),
   total: (rows) => {
@@ -100,7 +101,7 @@ function cellView(row, column, cell, pick) {
   const moved = change && (sides[0]?.status !== sides[1]?.status || change === "regressed" || change === "fixed");
   const face = [moved ? [mark(sides[0]), "→", mark(sides[1])] : mark(shown), word && element("span", {}, word)];
   const attributes = {
-    class: classes("cell", status, change, board.shows_answers && "answer"),
+    class: classes("cell", status, change, column.is_wide && "answer"),
     tabindex: -1,
     "aria-label": label,
     "data-verdict": verdict,
@@ -181,7 +182,7 @@ function aboutView(row) {
 function rowView(row, columns) {
   const statuses = new Set(row.statuses).size > 1 ? row.statuses : row.statuses.slice(0, 1);
   const label = `${row.id}: ${statuses.map((status) => spoken(status ?? "absent")).join(isPair ? ", then " : ", ")}`;
-  const marks = board.is_group ? [] : row.statuses;
+  const marks = board.is_group ? [...new Set(row.statuses)] : row.statuses;
   const attributes = { tabindex: -1, "aria-label": label, title: label, onclick: () => go({ case: row.id }) };
   return element(
     "tr",
