@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import harness
 from harness.scripted import Asked, Said, ScriptedServer
@@ -23,17 +24,22 @@ YEAR = 2024
 COVERS = {"Basic": "기본", "Standard": "표준", "Premium": "풀옵션"}
 
 
+def facts_in(prompt: str) -> list[str]:
+    """The values that the generator is to state."""
+    return re.findall(r"^- .*?: (.*)", prompt.rpartition("Facts:")[2], re.MULTILINE)
+
+
 def generate(prompt: str, *, faults: bool) -> str:
-    facts = dict(re.findall(r"^- (\w+) = (\w+)", prompt, re.MULTILINE))
-    age, cover, has_box = int(facts["customer_age"]), facts["coverage_type"], facts["has_blackbox_event"] == "true"
+    age, cover, has_box = facts_in(prompt)
+    age, name, has_box = int(age), cover.split()[0], has_box == "yes"
     if "slang" in prompt:
         # A year off at first, which a second try mends.
-        born = YEAR - age + (faults and age == 23 and "rejected" not in prompt)
+        born = YEAR - age + (faults and age == 23 and "last try" not in prompt)
         box = "블박 당빠 달았고요" if has_box else "블박은 없음ㅠ"
-        return f"헐 방금 차 뽑음요! 나 {born % 100:02}년생~ {box}. {COVERS[cover]} 보험 얼마 깨짐?"
+        return f"헐 방금 차 뽑음요! 나 {born % 100:02}년생~ {box}. {COVERS[name]} 보험 얼마 깨짐?"
     if "Formal" in prompt:
         box = "장착되어 있습니다" if has_box else "없습니다"
-        return f"안녕하십니까. 만 {age}세이고 차는 흰색입니다. 블랙박스는 {box}. {COVERS[cover]} 보험료를 여쭙습니다."
+        return f"안녕하십니까. 만 {age}세이고 차는 흰색입니다. 블랙박스는 {box}. {COVERS[name]} 보험료를 여쭙습니다."
     if "Rambling" in prompt:
         box = "There's a dashcam in it." if has_box else "I have no dashcam."
         # Never says that there is none, and so ends in quarantine.
@@ -42,16 +48,21 @@ def generate(prompt: str, *, faults: bool) -> str:
     return f"{age} years old, {cover.lower()}, {'got a' if has_box else 'no'} dashcam, price?"
 
 
-def extract(utterance: str) -> dict[str, object]:
-    born, years = re.search(r"(\d\d)년생", utterance), re.search(r"(\d+)(세| years old)", utterance)
-    age = (YEAR - int(born[1])) % 100 if born else int(years[1])
-    [cover] = [name for name, korean in COVERS.items() if korean in utterance or name.lower() in utterance.lower()]
-    has_box = not re.search("없|no dashcam", utterance) if re.search("블|dashcam", utterance) else "not stated"
-    return {"customer_age": age, "coverage_type": cover, "has_blackbox_event": has_box}
+def extract(utterance: str) -> dict[str, Any]:
+    said: dict[str, Any] = dict.fromkeys(["customer_age", "coverage_type", "has_blackbox_event"], "not stated")
+    if age := re.search(r"(\d+)(년생|세| years old)", utterance):
+        years = (YEAR - int(age[1])) % 100 if age[2] == "년생" else int(age[1])
+        said["customer_age"] = {"value": years, "quote": age[0]}
+    for name, korean in COVERS.items():
+        if cover := re.search(f"{name}|{korean}", utterance, re.IGNORECASE):
+            said["coverage_type"] = {"value": name, "quote": cover[0]}
+    if box := re.search(r"(no |a )dashcam|블\w+ \w+", utterance):
+        said["has_blackbox_event"] = {"value": not re.search("없|no ", box[0]), "quote": box[0]}
+    return said
 
 
 def chatbot(utterance: str, *, faults: bool) -> dict[str, object]:
-    arguments = extract(utterance)
+    arguments = {name: said["value"] for name, said in extract(utterance).items()}
     if faults and "년생" in utterance and arguments["customer_age"] in (20, 25, 64):
         # An extraction error: the Korean count, which is a year more.
         arguments["customer_age"] += 1
@@ -65,14 +76,16 @@ def chatbot(utterance: str, *, faults: bool) -> dict[str, object]:
     return {"arguments": arguments, "final_value": premium}
 
 
-def answer(asked: Asked, *, faults: bool = False) -> dict[str, object] | Said:
+def answer(asked: Asked, *, faults: bool = False) -> dict[str, object] | Said | str:
     """Plays the generator, the extractor and the system under test for the car-insurance example."""
     body = asked.body
     first, last = body["messages"][0]["content"], body["messages"][-1]["content"]
     if first.startswith("Write one message"):
         return {"utterance": generate(first, faults=faults)}
-    if first.startswith("Read the user's message"):
-        return extract(last)
+    if first.startswith("Find each field"):
+        return extract(last.rpartition("Message: ")[2])
+    if first.startswith("Style:"):
+        return "yes"
     reply = chatbot(last, faults=faults)
     if "tools" not in body:
         return reply
@@ -95,7 +108,8 @@ def record_scripted(scratch: Path) -> None:
         run = record("oracle-inject", "oracle-inject", scratch, base_url=server.url)
         export = ["export", run, "--artifacts", scratch, "--store", scratch / "events.duckdb"]
         subprocess.run([sys.executable, "-m", "harness", *export], check=True, capture_output=True)
-        shutil.copy(scratch / "golden.jsonl", EXAMPLE)
+        for name in ("golden.jsonl", "golden.checks.json"):
+            shutil.copy(scratch / name, EXAMPLE)
         record("oracle-eval", "oracle-eval", scratch, base_url=server.url)
 
 

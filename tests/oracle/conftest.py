@@ -1,9 +1,29 @@
+import json
 import shutil
 
 import pytest
 
-from harness.suites.oracle.settings import EXAMPLE
+from harness.suites.oracle.oracle import EXAMPLE
 from tools.record_oracle import answer
+
+
+def exported(project, name="golden.jsonl", run="latest"):
+    project.harness("export", run, "--artifacts", "out")
+    return [json.loads(line) for line in project.read(f"out/{name}").splitlines()]
+
+
+def is_generator(asked):
+    return asked.prompt.startswith("Write one message")
+
+
+def message(asked):
+    """What the extractor is asked to read."""
+    return asked.prompt.rpartition("Message: ")[2]
+
+
+def quoted(**claims):
+    """An extractor's reply, from a value and a quotation for each argument, or None."""
+    return {name: {"value": one[0], "quote": one[1]} if one else "not stated" for name, one in claims.items()}
 
 
 @pytest.fixture

@@ -10,8 +10,10 @@ import pytest
 from harness import InputError
 from harness.suites.oracle.inject import Settings, cases
 from harness.suites.oracle.values import to_json
+from tests.oracle.conftest import quoted
 
 INJECT = ("record", "oracle-inject", "--set", "domain=domain.yaml")
+NO_AUDITS = ("--set", "audits=0")
 
 LOANS = """
     name: loans
@@ -111,9 +113,11 @@ def test_a_missing_argument_and_a_null_one_survive_both_suites(project, server):
     project.write("rules.py", "def decide(amount, purpose, start, guarantor, months=None): return '1.10'")
     arguments = {"amount": 19.99, "purpose": "car", "start": "2025-08-01", "guarantor": None}
     project.write("rows.jsonl", json.dumps(arguments))
-    replies = iter([{"utterance": "a car loan"}, arguments | {"months": "not stated"}])
+    said = ["19.99", "for a car", "from 2025-08-01", "with no guarantor"]
+    reading = quoted(**dict(zip(arguments, zip(arguments.values(), said, strict=True), strict=True)), months=None)
+    replies = iter([{"utterance": " ".join(said)}, reading, reading | {"guarantor": "not stated"}])
     server.script = lambda _: next(replies)
-    project.run("record", "oracle-inject", "--set", "domain=loans.yaml", "--set", "table=rows.jsonl")
+    project.run("record", "oracle-inject", "--set", "domain=loans.yaml", "--set", "table=rows.jsonl", *NO_AUDITS)
     project.harness("export", "latest", "--artifacts", ".")
     truth = json.loads(project.read("golden.jsonl"))["oracle_injected_truth"]
     assert truth == {"expected_parsed_arguments": arguments, "expected_deterministic_final_value": "1.10"}
@@ -154,6 +158,10 @@ def test_a_missing_argument_and_a_null_one_survive_both_suites(project, server):
         ("age >= 21", "age", "- age or", "neither true nor false"),
         ("age >= 21", "age.__class__ == 1", "__class__", "cannot be worked out"),
         ('age >= 21 or coverage != "Premium"', "age > 80", "constraints:", "meets the constraints"),
+        ("language: Korean", "language: Klingon", "Klingon", "cannot be checked for"),
+        ("Basic: [Basic,", "Basik: [Basic,", "    coverage:", "none of its listed values"),
+        ("  blackbox: [dashcam", "  box: [dashcam", "box: [dashcam", "none of the parameters"),
+        ("oracle: rates", "final_type: object\noracle: rates", "final_type", "give the type of each field"),
         ("ko-slang:", "ko slang:", "ko slang", "letters and digits"),
     ],
 )

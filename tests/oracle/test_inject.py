@@ -3,15 +3,11 @@ import json
 import pytest
 
 from harness.scripted import Raw, Said, ScriptedServer
+from tests.oracle.conftest import exported, is_generator, quoted
 from tools.record_oracle import answer
 
 INJECT = ("record", "oracle-inject", "--set", "domain=domain.yaml")
-TABLE = (*INJECT, "--set", "draw=table")
-
-
-def exported(project, name="golden.jsonl", run="latest"):
-    project.harness("export", run, "--artifacts", "out")
-    return [json.loads(line) for line in project.read(f"out/{name}").splitlines()]
+TABLE = (*INJECT, "--set", "draw=table", "--set", "audits=0")
 
 
 def truths(project):
@@ -22,17 +18,13 @@ def outcomes(project):
     return {row["outcome"]: row["reason"] for row in project.sql("SELECT outcome, reason FROM oracle_records")}
 
 
-def is_generator(asked):
-    return asked.prompt.startswith("Write one message")
-
-
 def test_a_record_pairs_the_utterance_with_the_oracles_answer(insurer, model):
     insurer.run(*TABLE)
 
     [record] = [record for record in exported(insurer) if record["test_trace_id"].endswith("-en-terse")]
     assert record == {
         "test_trace_id": "TC-SYN-BDDB9FEB928B4F-en-terse",
-        "input_chaos_utterance": "23 years old, premium, got a dashcam, price?",
+        "input_chaos_utterance": "23 years old, premium cover, got a dashcam, price?",
         "oracle_injected_truth": {
             "expected_parsed_arguments": {"customer_age": 23, "coverage_type": "Premium", "has_blackbox_event": True},
             "expected_deterministic_final_value": 1500000,
@@ -47,8 +39,9 @@ def test_no_model_sees_the_truth_and_the_extractor_sees_no_value(insurer, model)
 
     assert not any("1500000" in asked.prompt for asked in model.asked)
     extractions = [asked.body for asked in model.asked if not is_generator(asked)]
-    [task] = {json.dumps([body["messages"][0], body["response_format"]]) for body in extractions}
-    assert len(extractions) == 3 and "2024-12-31" in task and "minimum" not in task
+    [task] = {json.dumps([body["messages"][:-1], body["response_format"]]) for body in extractions}
+    # The year of birth is read a second time, with its quotation cut out.
+    assert len(extractions) == 4 and "2024-12-31" in task and "minimum" not in task
 
 
 def test_an_utterance_that_is_a_year_off_is_written_again(insurer, model):
@@ -65,7 +58,8 @@ def test_an_utterance_that_is_a_year_off_is_written_again(insurer, model):
     ("said", "reason", "misread"),
     [
         ({"utterance": "02년생, 블박 있음, 풀옵션"}, "customer_age reads as 22, not 23", ["customer_age"]),
-        ({"utterance": "01년생, 풀옵션"}, "has_blackbox_event reads as (missing), not true", ["has_blackbox_event"]),
+        ({"utterance": "블박 있음, 풀옵션"}, "customer_age reads as (missing), not 23", ["customer_age"]),
+        ({"utterance": "01년생, 풀옵션"}, "has_blackbox_event needs one of dashcam", []),
         ({"utterance": "customer_age: 23"}, "copies the field name customer_age", []),
         ({"utterance": " "}, "blank", []),
         ('{"utterance": "half \\ud83d"}', "broken character", []),
@@ -96,14 +90,17 @@ def test_an_extractor_that_gives_no_reading_confirms_nothing(insurer, model):
 
 def test_duplicates_are_kept_once_and_coverage_counts_what_is_kept(insurer, model):
     insurer.write("table.csv", "age,coverage,blackbox\n23,Basic,Y\n23,Basic,Y\n40,Basic,N\n50,Basic,N\n")
-    wordings = iter(["Age 23, OK?", "age  23, ok?", "guess", "guess"])
+    both = "I am 40 or 50, basic, no dashcam"
+    wordings = iter(["I am 23, Basic, a dashcam", "i am  23, basic, a dashcam", both, both])
     ages = iter([23, 23, 40, 50])
 
     def script(asked):
         if is_generator(asked):
             return {"utterance": next(wordings)}
         age = next(ages)
-        return {"customer_age": age, "coverage_type": "Basic", "has_blackbox_event": age == 23}
+        return quoted(
+            customer_age=(age, str(age)), coverage_type=("Basic", "basic"), has_blackbox_event=(age == 23, "dashcam")
+        )
 
     model.script = script
     insurer.run(*TABLE, "--set", "styles=en-terse", "--concurrency", 1)

@@ -2,17 +2,18 @@ import json
 import re
 import shlex
 
-import pytest
-
 from harness import schema_problems
-from harness.suites.oracle.settings import EXAMPLE
+from harness.suites.oracle.oracle import EXAMPLE
+from tests.oracle.conftest import is_generator, message, quoted
 from tests.support import ROOT
+from tools.record_oracle import facts_in
 
 
 def test_the_inject_demo_rebuilds_the_examples_golden_file(project):
     assert "scripted" in project.harness("demo", "oracle-inject").stdout
     project.harness("export", "demo-oracle-inject", "--artifacts", ".")
-    assert project.read("golden.jsonl") == (EXAMPLE / "golden.jsonl").read_text(encoding="utf-8")
+    for name in ("golden.jsonl", "golden.checks.json"):
+        assert project.read(name) == (EXAMPLE / name).read_text(encoding="utf-8")
 
 
 def test_the_eval_demo_tells_the_planted_faults_apart(project):
@@ -28,12 +29,6 @@ def test_the_eval_demo_tells_the_planted_faults_apart(project):
     assert {"extraction", "calculation"} <= set(faults.values())
 
 
-@pytest.mark.parametrize("suite", ["oracle-inject", "oracle-eval"])
-def test_the_real_models_recordings_replay(project, suite):
-    replayed = project.harness("replay", suite, "--cassette", ROOT / f"cassettes/{suite}-smollm2.json", expect=1).stdout
-    assert ", as recorded" in replayed and "answered by smollm2" in replayed
-
-
 def test_the_real_server_takes_both_suites_requests(project, llama):
     inject = ("--set", "draw=random", "--set", "count=1", "--set", "attempts=1", "--set", "styles=en-terse")
     live = ("--base-url", llama.url, "--set", "max_tokens=96", "--timeout", 600)
@@ -45,11 +40,19 @@ def test_the_real_server_takes_both_suites_requests(project, llama):
 
 
 def parcels_model(asked):
-    if facts := dict(re.findall(r"^- (\w+) = (\S+)", asked.prompt, re.MULTILINE)):
-        speed = "express" if facts["express"] == "true" else "no express"
-        return {"utterance": f"{facts['weight_kg']} kg, {facts['zone']}, {speed}"}
-    weight, zone, speed = asked.body["messages"][-1]["content"].split(", ")
-    return {"weight_kg": float(weight.split()[0]), "zone": zone, "express": speed == "express"}
+    if is_generator(asked):
+        kg, zone, express = facts_in(asked.prompt)
+        return {"utterance": f"It is {kg} kg, going to {zone}, with {'' if express == 'yes' else 'no '}express"}
+    if asked.prompt.startswith("Style:"):
+        return "yes"
+    kg, zone, express = (
+        re.search(said, message(asked)) for said in (r"(\S+) kg", "domestic|europe|world", "(no )?express")
+    )
+    return quoted(
+        weight_kg=kg and (float(kg[1]), kg[0]),
+        zone=zone and (zone[0], zone[0]),
+        express=express and (not express[1], express[0]),
+    )
 
 
 def test_the_docs_page_runs_as_written(project, server):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from harness.suites.oracle.values import as_number, shown, without_decimals
 
@@ -15,6 +15,15 @@ MAX_DIGITS = 15
 """As many as a JSON number keeps in every language."""
 _MOST_VALUES_LISTED = 8
 _DEFAULT_BANDS = 4
+_DEFAULT_EXTRA_ITEMS = 3
+"""Without maxItems, a list has up to this many items more than its minItems."""
+
+FILLED: Final[dict[str, Any]] = {}
+"""Stands in a band for an object whose fields are drawn in their turn."""
+
+
+class Length(int):
+    """Stands in a band for a list of this many items, which are drawn in their turn."""
 
 
 class Axis(NamedTuple):
@@ -70,11 +79,13 @@ def bands_of(schema: Schema, thresholds: Sequence[Any]) -> list[Band]:
             thresholds = ()
         elif values := values or one.get("examples"):
             bands += map(Band.of, values)
+        elif one.get("properties"):
+            bands.append(Band.of(FILLED))
         else:
             return []
     if thresholds:
         raise ValueError("it has thresholds, so it needs a minimum and a maximum")
-    return list({shown(band.pick(0)): band for band in bands}.values())
+    return list({(type(band.pick(0)) is Length, shown(band.pick(0))): band for band in bands}.values())
 
 
 def _span(schema: Schema) -> tuple[range, Axis] | None:
@@ -83,6 +94,9 @@ def _span(schema: Schema) -> tuple[range, Axis] | None:
         if first is None or last is None:
             raise ValueError("write formatMinimum and formatMaximum as YYYY-MM-DD")
         return range(int(first), int(last) + 1), Axis(lambda day: date.fromordinal(day).isoformat(), day_number)
+    if isinstance(schema.get("items"), dict) and "examples" not in schema:
+        fewest = schema.get("minItems", 0)
+        return range(fewest, schema.get("maxItems", fewest + _DEFAULT_EXTRA_ITEMS) + 1), Axis(Length, as_number)
     step = as_number(schema.get("multipleOf", 1 if schema.get("type") == "integer" else None))
     if step is None:
         return None

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
 from harness import InputError, read_document, schema_problems
+from harness.suites.language import codes_in
 from harness.suites.oracle.bands import Schema
 from harness.suites.oracle.constraint import Constraint
-from harness.suites.oracle.domain_file import Argument, DomainFile
-from harness.suites.oracle.parameter import Parameter
-from harness.suites.oracle.values import MISSING, as_amount, as_number, shown, value_at, without_decimals
+from harness.suites.oracle.parameter import Declared, Parameter, Words
+from harness.suites.oracle.values import MISSING, as_amount, as_number, value_at, without_decimals
 
 Values = dict[str, Any]
 
@@ -19,6 +22,75 @@ RESERVED = ("oracle", "utterance", "final_value", "other_arguments")
 
 _PLAIN_KEYWORDS = {"type", "properties", "required", "additionalProperties", "title", "description", "$schema"}
 _MAX_SCHEMA_PARTS = 100_000
+
+Text = Annotated[str, Field(min_length=1)]
+ScalarType = Literal["number", "string", "boolean"]
+
+
+def _checkable(language: str) -> str:
+    codes_in(language)
+    return language
+
+
+Language = Annotated[Text, AfterValidator(_checkable)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Argument(_Part):
+    name: Text | None = None
+    values: dict[str, Any] = {}
+
+
+class Style(_Part):
+    instruction: Text
+    language: Language | None = None
+
+
+class DomainFile(_Part):
+    """docs/oracle.md describes each field."""
+
+    name: Text
+    description: Text
+    reference_date: date
+    language: Language = "English"
+    parameters: dict[str, Any]
+    thresholds: dict[str, list[Any]] = {}
+    words: dict[str, Words] = {}
+    constraints: list[Text] = []
+    arguments: dict[str, Argument] = {}
+    oracle: Text
+    final_value: str = ""
+    final_type: ScalarType | Annotated[dict[Text, ScalarType], Field(min_length=1)] = "number"
+    styles: dict[str, Style] = Field(min_length=1)
+    table: Text | None = None
+    system_instructions: str = ""
+
+    @field_validator("arguments", "styles", mode="before")
+    @classmethod
+    def _spell_out(cls, entries: Any, info: Any) -> Any:
+        """Text alone is short for an argument's name, or a style's instruction."""
+        key = "name" if info.field_name == "arguments" else "instruction"
+        if not isinstance(entries, dict):
+            return entries
+        return {name: {key: entry} if isinstance(entry, str) else entry for name, entry in entries.items()}
+
+    @field_validator("final_type", mode="before")
+    @classmethod
+    def _names_its_fields(cls, value: object) -> object:
+        if value == "object":
+            raise ValueError("give the type of each field, as in {amount: number, is_waived: boolean}.")
+        return value
+
+    @field_validator("reference_date", mode="before")
+    @classmethod
+    def _is_a_calendar_date(cls, value: object) -> object:
+        # Pydantic would take a bare number as seconds since 1970.
+        if not re.fullmatch(r"\d{4}-\d\d-\d\d", str(value)):
+            raise ValueError("write it as YYYY-MM-DD.")
+        return value
 
 
 class Domain:
@@ -33,9 +105,16 @@ class Domain:
         self._check_names(names, required)
         self.parameters = [self._parameter(name, schema["properties"][name], name in required) for name in names]
         self._check_arguments()
+        self._check_dotted_names()
+        self.factors = [factor for one in self.parameters for factor in one.factors()]
+        """What a draw chooses: each plain parameter, each field of an object, and each list's length and item."""
         self.constraints = [
-            Constraint(text, self.place("constraints", index), names) for index, text in enumerate(file.constraints)
+            Constraint(text, self.place("constraints", index), self.parameters, file.reference_date)
+            for index, text in enumerate(file.constraints)
         ]
+        kinds = file.final_type.values() if isinstance(file.final_type, dict) else [file.final_type]
+        self.has_numeric_truth = "number" in kinds
+        self.languages = {name: codes_in(style.language or file.language) for name, style in file.styles.items()}
         self._schema = schema | {"properties": {one.name: one.schema for one in self.parameters}, "required": required}
         self.is_plain = schema.keys() <= _PLAIN_KEYWORDS and all(one.is_plain for one in self.parameters)
         """Whether values drawn from the bands always fit the schema."""
@@ -59,7 +138,7 @@ class Domain:
             return problems[0].removeprefix("$: ")
         for one in self.parameters:
             if problem := one.problem_with(values.get(one.name)):
-                return f"{one.name}: {shown(values[one.name])} {problem}"
+                return problem
         broken = (rule for rule in self.constraints if not rule.holds(values))
         return next((f"it breaks the constraint {rule.text!r} ({rule.place})" for rule in broken), None)
 
@@ -68,19 +147,37 @@ class Domain:
 
     def to_parameters(self, arguments: Mapping[str, Any]) -> Values:
         """The way back, ignoring unknown names. Raises ValueError for an argument that is missing or mistyped."""
-        known = {one: value for one in self.parameters if (value := one.read(arguments)) is not MISSING}
+        known = {one: one.read(arguments[one.argument]) for one in self.parameters if one.argument in arguments}
         plain = {one.argument: without_decimals(value) for one, value in known.items()}
         if problems := schema_problems(self.arguments_schema, plain):
             raise ValueError(problems[0].removeprefix("$: "))
         return {one.name: one.from_argument(value) for one, value in known.items()}
 
     def read_final(self, value: Any) -> Any:
-        return as_amount(value) if self.file.final_type == "number" else value
+        """With amounts as numbers. Of an object, only the fields that final_type names."""
+        kind = self.file.final_type
+        if isinstance(kind, str):
+            return _read_scalar(value, kind)
+        if not isinstance(value, dict):
+            return value
+        return {name: _read_scalar(value[name], field) for name, field in kind.items() if name in value}
 
     def is_final(self, value: object) -> bool:
-        if self.file.final_type == "number":
-            return as_number(value) is not None
-        return isinstance(value, str if self.file.final_type == "string" else bool)
+        kind = self.file.final_type
+        if isinstance(kind, str):
+            return _is_scalar(value, kind)
+        return isinstance(value, dict) and all(_is_scalar(value.get(name, MISSING), kind[name]) for name in kind)
+
+    @property
+    def final_schema(self) -> Schema:
+        kind = self.file.final_type
+        return {"type": kind} if isinstance(kind, str) else object_schema({name: {"type": kind[name]} for name in kind})
+
+    @property
+    def final_kind(self) -> str:
+        """For messages."""
+        kind = self.file.final_type
+        return kind if isinstance(kind, str) else f"set of fields ({', '.join(map(': '.join, kind.items()))})"
 
     def _checked_schema(self) -> Schema:
         try:
@@ -95,26 +192,25 @@ class Domain:
         return schema
 
     def _check_names(self, names: list[str], required: list[str]) -> None:
-        mentions = {("arguments",): [*self.file.arguments], ("thresholds",): [*self.file.thresholds]}
-        for keys, mentioned in [*mentions.items(), (("parameters", "required"), required)]:
+        for keys, mentioned in ((("arguments",), [*self.file.arguments]), (("parameters", "required"), required)):
             if unknown := [name for name in mentioned if name not in names]:
                 raise self.error(f"{unknown[0]!r} is none of the parameters {', '.join(names)}.", *keys, unknown[0])
         for keys, declared in ((("parameters", "properties"), names), (("styles",), [*self.file.styles])):
             if bad := [name for name in declared if not re.fullmatch(r"[^\W_][\w-]*", name)]:
                 raise self.error(f"the name {bad[0]!r} must be letters and digits, with - or _ inside.", *keys, bad[0])
 
+    def _check_dotted_names(self) -> None:
+        names = [part.name for one in self.parameters for part in one.with_parts()]
+        for key, mentioned in (("thresholds", self.file.thresholds), ("words", self.file.words)):
+            if unknown := [name for name in mentioned if name not in names]:
+                raise self.error(f"{unknown[0]!r} is none of the parameters {', '.join(names)}.", key, unknown[0])
+
     def _parameter(self, name: str, schema: object, required: bool) -> Parameter:
         argument = self.file.arguments.get(name, Argument())
+        declared = Declared(self.file.thresholds, self.file.words)
         try:
-            if not isinstance(schema, dict):
-                raise ValueError("give it a type or an enum")
             return Parameter(
-                name,
-                schema,
-                required=required,
-                thresholds=self.file.thresholds.get(name, ()),
-                argument=argument.name or name,
-                renamed=argument.values,
+                name, schema, declared, required=required, argument=argument.name or name, renamed=argument.values
             )
         except ValueError as error:
             raise self.error(f"the parameter {name}: {error}.", "parameters", "properties", name) from None
@@ -126,6 +222,14 @@ class Domain:
                 cause = f"the argument name {one.argument!r} is taken. Give {one.name} another under `arguments`."
                 raise self.error(cause, "arguments", one.name)
             taken.add(one.argument)
+
+
+def _read_scalar(value: Any, kind: ScalarType) -> Any:
+    return as_amount(value) if kind == "number" else value
+
+
+def _is_scalar(value: object, kind: ScalarType) -> bool:
+    return as_number(value) is not None if kind == "number" else isinstance(value, str if kind == "string" else bool)
 
 
 def object_schema(properties: dict[str, Schema], required: list[str] | None = None) -> Schema:

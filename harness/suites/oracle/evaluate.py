@@ -10,12 +10,11 @@ from pydantic import Field, model_validator
 
 from harness import Backend, Context, HarnessError, Suite
 from harness.suites.oracle import summaries, systems
-from harness.suites.oracle.golden import read_golden
+from harness.suites.oracle.golden import extractor_models, read_golden
 from harness.suites.oracle.grading import NO_ANSWER, ArgumentCells, log_bands
-from harness.suites.oracle.oracle import Truth
-from harness.suites.oracle.settings import EXAMPLE, DomainSettings
+from harness.suites.oracle.oracle import EXAMPLE, DomainSettings, Truth
 from harness.suites.oracle.systems import Answer, NoAnswer
-from harness.suites.oracle.values import equal, shown
+from harness.suites.oracle.values import MISSING, equal, shown
 
 _MODELS = {"chat": systems.ask_for_json, "tool": systems.ask_for_tool_call}
 
@@ -38,6 +37,10 @@ class Settings(DomainSettings):
             raise ValueError("with system=tool the oracle plays the tool, so ask_oracle must stay on")
         return self
 
+    @property
+    def records(self) -> Path:
+        return self.golden or EXAMPLE / "golden.jsonl"
+
     @cached_property
     def backend(self) -> Backend | None:
         if self.system in _MODELS:
@@ -47,7 +50,7 @@ class Settings(DomainSettings):
 
 def cases(settings: Settings) -> Iterator[dict[str, Any]]:
     settings.rules, settings.backend  # noqa: B018 (a malformed one is named before the run starts)
-    return read_golden(settings.golden or EXAMPLE / "golden.jsonl", settings.loaded)
+    return read_golden(settings.records, settings.loaded)
 
 
 suite = Suite("oracle-eval", cases=cases, settings=Settings, summary=summaries.EVALUATE)
@@ -56,6 +59,8 @@ suite = Suite("oracle-eval", cases=cases, settings=Settings, summary=summaries.E
 async def set_up(ctx: Context) -> None:
     settings: Settings = ctx.settings
     log_bands(ctx, settings.loaded)
+    for model in extractor_models(settings.records):
+        ctx.score("filtered the records", 1, model=model)
     if settings.ask_oracle:
         await settings.rules.prove(ctx, (case["parameters"] for case in cases(settings)))
 
@@ -65,14 +70,17 @@ async def evaluate(ctx: Context, case: dict[str, Any]) -> None:
     settings: Settings = ctx.settings
     domain, truth = settings.loaded, case["final_value"]
     cells = ArgumentCells(ctx, domain, case["parameters"])
-    ctx.plan("final_value", expected=shown(truth))
+    truths = _final_cells(truth, truth)
+    for name, expected in truths.items():
+        ctx.plan(name, expected=shown(expected))
     await ctx.shared("set-up", set_up)
 
     try:
         answer = await _ask_system(ctx, case["utterance"])
     except NoAnswer as reason:
         cells.fail()
-        ctx.verdict("final_value", expected=shown(truth), actual=NO_ANSWER, decided_by="no answer", message=str(reason))
+        for name, expected in truths.items():
+            ctx.verdict(name, expected=shown(expected), actual=NO_ANSWER, decided_by="no answer", message=str(reason))
         return
 
     read_right = cells.fill(answer.arguments)
@@ -88,10 +96,18 @@ async def evaluate(ctx: Context, case: dict[str, Any]) -> None:
                 raise HarnessError(f"The oracle, as the tool, has no answer for the right arguments: {own.reason}")
             value = own.value
         fault, message = _fault(read_right, truth, value, own, settings.tolerance)
-    passed = equal(truth, value, settings.tolerance)
-    ctx.verdict(
-        "final_value", expected=shown(truth), actual=shown(value), passed=passed, decided_by=fault, message=message
-    )
+    for name, actual in _final_cells(truth, value).items():
+        passed = equal(truths[name], actual, settings.tolerance)
+        # The whole value carries the case's fault even when it passes, as after a misreading within one band.
+        blame = {"decided_by": fault, "message": message} if name == "final_value" or not passed else {}
+        ctx.verdict(name, expected=shown(truths[name]), actual=shown(actual), passed=passed, **blame)
+
+
+def _final_cells(truth: Any, value: Any) -> dict[str, Any]:
+    """By the name of its verdict: the whole of `value`, and each field if the truth is an object."""
+    given = value if isinstance(value, dict) else {}
+    fields = truth if isinstance(truth, dict) else ()
+    return {"final_value": value} | {f"final_value.{name}": given.get(name, MISSING) for name in fields}
 
 
 async def _ask_system(ctx: Context, utterance: str) -> Answer:

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from harness import Context, InputError, read_models, schema_problems
+from harness import Context, InputError, read_document, read_models
 from harness.suites.oracle.domain import Domain, Values
 from harness.suites.oracle.drawing import drawn
-from harness.suites.oracle.values import shown, to_json, without_decimals
+from harness.suites.oracle.values import shown, to_json
 
 
 class _Truth(BaseModel):
@@ -19,7 +19,7 @@ class _Truth(BaseModel):
 
     expected_parsed_arguments: dict[str, Any]
     # With no float here, the reader hands over a fraction as its own digits.
-    expected_deterministic_final_value: bool | int | str
+    expected_deterministic_final_value: bool | int | str | dict[str, bool | int | str]
 
 
 class _Record(BaseModel):
@@ -30,6 +30,10 @@ class _Record(BaseModel):
     oracle_injected_truth: _Truth
 
 
+class _Checks(BaseModel):
+    extractor_models: list[str]
+
+
 def trace_id(ctx: Context) -> str:
     """The case's id. Each repeat has an utterance of its own, and so an id of its own."""
     return re.sub(r"^TC-SYN-[^-]+", rf"\g<0>.{ctx.repeat}", ctx.case_id) if ctx.repeat else ctx.case_id
@@ -38,8 +42,6 @@ def trace_id(ctx: Context) -> str:
 def record_line(ctx: Context, utterance: str, arguments: Values, final_value: object) -> str:
     truth = {"expected_parsed_arguments": arguments, "expected_deterministic_final_value": final_value}
     record = {"test_trace_id": trace_id(ctx), "input_chaos_utterance": utterance, "oracle_injected_truth": truth}
-    if problems := schema_problems(ctx.schema("golden-record"), without_decimals(record)):
-        raise InputError(f"The record does not fit schemas/golden-record.json. {problems[0]}")
     return to_json(record)
 
 
@@ -59,7 +61,7 @@ def read_golden(path: Path, domain: Domain) -> Iterator[dict[str, Any]]:
             if unknown := arguments.keys() - known:
                 raise ValueError(f"it has no argument {min(unknown)!r}. Name the right one with --set domain=FILE")
             if not domain.is_final(final_value):
-                raise ValueError(f"the final value {shown(final_value)[:80]} is not a {domain.file.final_type}")
+                raise ValueError(f"the final value {shown(final_value)[:80]} is not a {domain.final_kind}")
             parameters = domain.to_parameters(arguments)
         except ValueError as error:
             raise InputError(f"{place}: the record does not fit the domain {domain.file.name}: {error}.") from None
@@ -69,3 +71,9 @@ def read_golden(path: Path, domain: Domain) -> Iterator[dict[str, Any]]:
             "parameters": parameters,
             "final_value": final_value,
         }
+
+
+def extractor_models(golden: Path) -> list[str]:
+    """Those that chose which records to keep, if the file that was exported beside the records is still there."""
+    path = golden.with_suffix(".checks.json")
+    return read_document(path).as_model(_Checks).extractor_models if path.is_file() else []

@@ -1,6 +1,7 @@
 """`oracle-inject`: pairs utterances that hide known parameters with the oracle's answer for those parameters."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +11,12 @@ from pydantic import Field
 
 from harness import Context, InputError, Suite
 from harness.suites.oracle import drawing, summaries
+from harness.suites.oracle.extraction import Extractor
 from harness.suites.oracle.golden import duplicate_keys, record_line, trace_id
-from harness.suites.oracle.grading import ArgumentCells, log_bands
-from harness.suites.oracle.pairwise import Covering, possible_pairs
-from harness.suites.oracle.settings import DomainSettings
+from harness.suites.oracle.grading import ArgumentCells, log_bands, scalars
+from harness.suites.oracle.oracle import DomainSettings
 from harness.suites.oracle.table import read_table
-from harness.suites.oracle.utterance import write_utterance
+from harness.suites.oracle.utterance import Utterance
 from harness.suites.oracle.values import shown, to_json
 
 Method = Literal["table", "boundary", "pairwise", "random"]
@@ -31,7 +32,8 @@ class Settings(DomainSettings):
     styles: list[str] = Field([], description="Which of the domain's styles to use. By default, all.")
     attempts: int = Field(3, ge=1, description="Utterances tried before a case is quarantined.")
     recheck: float = Field(0.1, ge=0, le=1, description="The share of cases for which the oracle is asked twice.")
-    temperature: float = Field(0.9, ge=0, description="The generator's.")
+    audits: int = Field(20, ge=0, description="For how many cases of each style guessing and style are measured.")
+    temperature: float = Field(0.7, ge=0, description="The generator's.")
     max_tokens: int = Field(512, ge=1, description="For each reply of the generator and the extractor.")
 
     @cached_property
@@ -43,7 +45,7 @@ class Settings(DomainSettings):
 
     @cached_property
     def _pairwise(self) -> list[drawing.Styled]:
-        return Covering(self.loaded, self._used_styles, self.draw_seed).sets()
+        return drawing.Covering(self.loaded, self._used_styles, self.draw_seed).sets()
 
     def sets(self) -> Iterator[drawing.Styled]:
         domain, styles = self.loaded, self._used_styles
@@ -67,23 +69,27 @@ class Settings(DomainSettings):
 
 def cases(settings: Settings) -> Iterator[dict[str, Any]]:
     settings.rules  # noqa: B018 (a malformed oracle is named before the run starts)
-    return drawing.with_trace_ids(settings.loaded, settings.sets())
+    seen: Counter[str] = Counter()
+    for case in drawing.with_trace_ids(settings.loaded, settings.sets()):
+        seen[case["style"]] += 1
+        yield case | {"is_audited": seen[case["style"]] <= settings.audits}
 
 
 suite = Suite("oracle-inject", cases=cases, settings=Settings, summary=summaries.INJECT, exports=summaries.EXPORTS)
 
 
-async def set_up(ctx: Context) -> None:
+async def set_up(ctx: Context) -> Extractor:
     """Proves the oracle, and logs the size of the parameter space for the coverage view."""
     settings: Settings = ctx.settings
     await settings.rules.prove(ctx, (values for values, _ in settings.sets()))
     log_bands(ctx, settings.loaded)
-    drawable = sorted((one for one in settings.loaded.parameters if one.bands), key=lambda one: one.argument)
+    drawable = sorted(scalars(settings.loaded), key=lambda one: one.argument)
     for one in drawable:
         ctx.score("possible values", sum(len(band.positions) for band in one.bands), of=one.argument)
     for first, second in itertools.combinations(drawable, 2):
-        pairs = possible_pairs(settings.loaded, first, second)
+        pairs = drawing.possible_pairs(settings.loaded, first, second)
         ctx.score("possible pairs of bands", pairs, of=f"{first.argument} x {second.argument}")
+    return Extractor(ctx, settings.loaded)
 
 
 @suite.case
@@ -93,7 +99,7 @@ async def inject(ctx: Context, case: dict[str, Any]) -> None:
     ctx.plan("oracle", expected="an answer")
     ctx.plan("utterance", expected="faithful")
     cells = ArgumentCells(ctx, settings.loaded, parameters)
-    await ctx.shared("set-up", set_up)
+    extractor = await ctx.shared("set-up", set_up)
 
     is_sampled = drawing.drawn("recheck", ctx.case_id) % 10**6 < settings.recheck * 10**6
     with ctx.step("oracle"):
@@ -103,11 +109,16 @@ async def inject(ctx: Context, case: dict[str, Any]) -> None:
     ctx.verdict("oracle", expected="an answer", actual=actual, passed=answered, message=truth.reason)
 
     # Written whatever the oracle said, so that a change of rules never changes which model calls are made.
-    utterance = await write_utterance(ctx, settings.loaded, cells, case["style"])
-    rejection = utterance.rejection
+    utterance = Utterance(ctx, settings.loaded, extractor, cells, case["style"])
+    await utterance.write()
+    if case["is_audited"]:
+        await utterance.audit()
+    utterance.refuse_if_it_holds(truth.value)
+
+    reading, rejection = utterance.reading, utterance.rejection
     ctx.score("attempts", utterance.attempts)
-    if utterance.reading is not None:
-        cells.fill(utterance.reading)
+    if reading:
+        cells.fill(reading.arguments)
     ctx.verdict(
         "utterance",
         expected="faithful",
@@ -118,6 +129,6 @@ async def inject(ctx: Context, case: dict[str, Any]) -> None:
     if rejection:
         held = {"test_trace_id": trace_id(ctx), "utterance": rejection.output, "arguments": cells.expected}
         ctx.artifact("quarantine.jsonl", to_json(held | {"reason": rejection.reason}))
-    elif answered:
-        line = record_line(ctx, utterance.text, cells.expected, truth.value)
-        ctx.artifact("golden.jsonl", line, **duplicate_keys(utterance.text, cells.expected))
+    elif answered and reading:
+        line = record_line(ctx, reading.text, cells.expected, truth.value)
+        ctx.artifact("golden.jsonl", line, **duplicate_keys(reading.text, cells.expected))

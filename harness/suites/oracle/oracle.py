@@ -1,13 +1,18 @@
-"""The rule engine, called directly. No truth comes from anywhere else."""
+"""The rule engine, called directly, and the settings that name it. No truth comes from anywhere else."""
 
 import itertools
 from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from harness import Backend, BackendFailed, BackendRefused, Context, InputError
 from harness.suites.oracle.domain import Domain, Values
 from harness.suites.oracle.values import MISSING, equal, shown, to_json, value_at
 
+EXAMPLE = Path(__file__).parent / "example"
 _TRIAL_INPUTS = 10
 
 
@@ -43,7 +48,7 @@ class Oracle:
         if error := isinstance(answer, dict) and answer.get("error"):
             return Truth("refused", reason=shown(error)[:300])
         where = f"at {file.final_value!r}" if file.final_value else "by itself, and final_value names no field"
-        return Truth("failed", reason=f"its answer {to_json(answer)[:300]} has no {file.final_type} {where}")
+        return Truth("failed", reason=f"its answer {to_json(answer)[:300]} has no {self._domain.final_kind} {where}")
 
     async def ask_twice(self, ctx: Context, parameters: Values) -> Truth:
         first = await self.ask(ctx, parameters)
@@ -65,3 +70,20 @@ class Oracle:
                 return
             reasons.append(f"Given {to_json(parameters)}: {truth.reason}")
         raise InputError(f"{self._place}: the oracle failed on every input tried ({len(reasons)}). {reasons[0]}")
+
+
+class DomainSettings(BaseModel):
+    """The settings that both suites have."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    domain: Path | None = Field(None, description="The domain file. By default, the car-insurance example.")
+    oracle: str | None = Field(None, description="A function, URL or command in place of the domain's oracle.")
+
+    @cached_property
+    def loaded(self) -> Domain:
+        return Domain(self.domain or EXAMPLE / "domain.yaml")
+
+    @cached_property
+    def rules(self) -> Oracle:
+        return Oracle(self.loaded, self.oracle)

@@ -31,7 +31,7 @@ async def ask_backend(ctx: Context, backend: Backend, utterance: str) -> Answer:
 
 
 async def ask_for_json(ctx: Context, domain: Domain, utterance: str) -> Answer:
-    schema = object_schema({"arguments": domain.arguments_schema, "final_value": {"type": domain.file.final_type}})
+    schema = object_schema({"arguments": domain.arguments_schema, "final_value": domain.final_schema})
     try:
         text = (await ctx.chat(_messages(ctx, domain, utterance, None), schema=schema, **_options(ctx))).text
     except InvalidReply as invalid:

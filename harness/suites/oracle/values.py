@@ -49,10 +49,13 @@ def without_decimals(value: Any) -> Any:
 
 
 def equal(expected: Any, actual: Any, tolerance: Decimal | int = 0) -> bool:
+    if type(expected) is type(actual) in (int, bool, str) and expected == actual:
+        return True
     if isinstance(expected, str) and isinstance(actual, str):
         return unicodedata.normalize("NFC", expected) == unicodedata.normalize("NFC", actual)
     if isinstance(expected, dict) and isinstance(actual, dict):
-        return expected.keys() == actual.keys() and all(equal(expected[name], actual[name]) for name in expected)
+        same_names = expected.keys() == actual.keys()
+        return same_names and all(equal(expected[name], actual[name], tolerance) for name in expected)
     if isinstance(expected, list) and isinstance(actual, list):
         return len(expected) == len(actual) and all(map(equal, expected, actual))
     wanted, got = as_number(expected), as_number(actual)
@@ -68,6 +71,8 @@ def to_json(value: object) -> str:
         return "{" + ", ".join(f"{_dumps(name)}: {to_json(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(to_json, value)) + "]"
+    if type(value) is int:
+        return str(value)
     if (number := as_number(value)) is None:
         return str(value) if isinstance(value, Decimal) else _dumps(value)
     text = f"{number:f}" if number else "0"

@@ -23,7 +23,7 @@ LEFT JOIN (
         list([dimensions['low'], dimensions['high'], dimensions['low'] || ' to ' || dimensions['high']]) AS bands
     FROM scores WHERE name = 'values in band' GROUP BY ALL
 ) USING (run_id, field)
-WHERE field NOT IN ('oracle', 'utterance', 'final_value', 'other_arguments');
+WHERE split_part(field, '.', 1) NOT IN ('oracle', 'utterance', 'final_value', 'other_arguments');
 
 -- What became of each oracle-inject case. One wording is kept once, and not at all if it stands for two truths.
 CREATE OR REPLACE VIEW oracle_records AS
@@ -75,6 +75,22 @@ FROM oracle_arguments
 JOIN (SELECT run_id, case_id, repeat, status AS utterance FROM verdicts WHERE name = 'utterance')
     USING (run_id, case_id, repeat)
 WHERE utterance IN ('passed', 'failed') GROUP BY run_id, field, band;
+
+-- For each parameter: the audited utterances from which it was cut, and how often the extractor gave it all the same.
+CREATE OR REPLACE VIEW oracle_guessing AS
+SELECT
+    run_id, dimensions['of'] AS field, count(*) AS left_out, count(*) FILTER (value = 1) AS guessed,
+    round(guessed / left_out, 3) AS rate,
+    count(*) FILTER (dimensions['with_real_quotation'] = 'true') AS with_real_quotation
+FROM scores WHERE name = 'guessed' AND starts_with(case_id, 'TC-SYN-') GROUP BY run_id, field;
+
+-- For each style: its audited utterances that passed, those that the extractor's model finds in style, and their length.
+CREATE OR REPLACE VIEW oracle_style_adherence AS
+SELECT
+    run_id, regexp_extract(case_id, '^TC-SYN-[^-]+-(.+)', 1) AS style, count(*) FILTER (name = 'in style') AS judged,
+    count(*) FILTER (name = 'in style' AND value = 1) AS in_style, round(in_style / judged, 3) AS rate,
+    median(value) FILTER (name = 'words') AS median_words
+FROM scores WHERE name IN ('in style', 'words') AND starts_with(case_id, 'TC-SYN-') GROUP BY run_id, style;
 
 -- How many of each parameter's values, and of each two parameters' pairs of bands, were drawn and reached golden.jsonl.
 CREATE OR REPLACE VIEW oracle_coverage AS

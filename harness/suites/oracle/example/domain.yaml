@@ -11,16 +11,23 @@ parameters:
       type: integer
       minimum: 18
       maximum: 80
-      description: the driver's age in full years, not the Korean count
+      description: the driver's age in full years
     coverage:
       enum: [Basic, Standard, Premium]
-      description: the cover wanted, Basic (기본), Standard (표준) or Premium (프리미엄, 풀옵션)
+      description: the cover wanted
     blackbox:
       enum: [Y, N]
-      description: whether the car has a black box (a dashcam, 블랙박스)
+      description: whether the car has a black box (dashcam)
   required: [age, coverage, blackbox]
 thresholds:
   age: [21, 26, 65]
+words:
+  coverage:
+    Basic: [Basic, 기본]
+    Standard: [Standard, 표준]
+    # "What is the premium?" asks for the price, and names no cover.
+    Premium: [Premium cover, Premium coverage, Premium plan, Premium car insurance, 프리미엄, 풀옵션]
+  blackbox: [dashcam, dash cam, black box, blackbox, 블랙박스, 블박]
 constraints:
   - age >= 21 or coverage != "Premium"
 arguments:
@@ -43,6 +50,7 @@ styles:
     instruction: Rambling. Mention someone else's age as well, and correct yourself once.
 
 system_instructions: |
+  Ages are in full years, not the Korean count. 기본 is Basic, 표준 is Standard, and 풀옵션 is Premium.
   The premium is the base rate times the age factor, less 4% with a black box.
   Base rates: Basic 600000, Standard 900000, Premium 1250000.
   Age factors: 18 to 20, 1.6; 21 to 25, 1.25; 26 to 64, 1; 65 to 80, 1.15.
