@@ -8,6 +8,8 @@ MANIFEST = {
         "oracle-inject": "harness.suites.oracle.inject:suite",
         "oracle-eval": "harness.suites.oracle.evaluate:suite",
         "paraphrase": "harness.suites.paraphrase.suite:suite",
+        "paraphrase-variants": "harness.suites.paraphrase.variants:suite",
+        "paraphrase-expand": "harness.suites.paraphrase.expansion:suite",
         "help-desk": "harness.suites.help_desk.suite:suite",
     },
     "views": ["godot/views.sql", "oracle/views.sql", "paraphrase/views.sql"],

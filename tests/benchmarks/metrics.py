@@ -18,9 +18,8 @@ import pytrec_eval
 
 import harness
 from harness.storage.log import Log
-from harness.suites.paraphrase.hits import best_ranks
+from harness.suites.paraphrase.retrievers import best_ranks, read_run
 from harness.suites.paraphrase.tables import METRICS
-from harness.suites.paraphrase.trec import read_run
 from tests.benchmarks.measuring import print_table
 
 TREC_NAMES = {"hit_rate": "success", "precision": "P", "recall": "recall", "ndcg": "ndcg_cut"}

@@ -7,7 +7,8 @@ import pytest
 
 from harness.scripted import Raw
 from harness.storage.cassette import Cassette
-from harness.suites.paraphrase.index import fuse, terms
+from harness.suites.paraphrase.corpus import terms
+from harness.suites.paraphrase.index import fuse
 from tests.support import ROOT, need
 
 CORPUS = [
@@ -65,7 +66,7 @@ def test_lexical_search_finds_shared_words_alone_and_replays_with_no_corpus_or_i
     (project.folder / "corpus.jsonl").unlink()
     code = "import harness, sys; print(harness.replay('paraphrase').reproduced, 'bm25s' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "True False\n"
-    assert "corpus.jsonl: cannot read the file" in bench.record(**FILES, expect=2).output
+    assert "corpus.jsonl was not found" in bench.record(**FILES, expect=2).output
 
 
 def test_reuse_searches_again_when_the_corpus_changes(bench):

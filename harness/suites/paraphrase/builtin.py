@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from harness import Context, Function, InputError
 from harness.suites.paraphrase.expansion import expand
 from harness.suites.paraphrase.golden import Query
-from harness.suites.paraphrase.hits import Ranking, read_hits
+from harness.suites.paraphrase.retrievers import Ranking, read_hits
 
 if TYPE_CHECKING:
     from harness.suites.paraphrase.settings import Settings

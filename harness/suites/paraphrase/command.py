@@ -24,6 +24,7 @@ _FOR_PEOPLE = {
     "Groups that fail in every wording": tables.ALWAYS_FAILING,
     "Answers": tables.ANSWERS,
     "Languages": tables.LANGUAGES,
+    "Model-written variants": tables.WORDINGS,
     "Metrics": tables.METRICS,
     "Each side alone": tables.SIDES,
     "Index-time cost": tables.INDEX_COST,
@@ -31,6 +32,7 @@ _FOR_PEOPLE = {
 _IN_JSON = {
     "by_group": tables.EVERY_GROUP,
     "by_language": tables.LANGUAGES,
+    "by_variant": tables.WORDINGS,
     "metrics": tables.METRICS,
     "sides": tables.SIDES,
     "index_cost": tables.INDEX_COST,

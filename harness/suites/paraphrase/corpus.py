@@ -6,16 +6,28 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, BeforeValidator
 
 from harness import InputError, read_models, read_text
 
+SAMPLE = Path(__file__).with_name("sample")
 TEXT_SUFFIXES = (".md", ".markdown", ".txt")
 MAX_DOCUMENT_CHARACTERS = 16_000_000
 
 _OTHER_NAMES = dict.fromkeys(("doc_id", "_id"), "id") | dict.fromkeys(("contents", "content", "body"), "text")
 # Up to 1,000 characters, ending at a paragraph if it can, else at a space.
 _PASSAGE = re.compile(r"(?=\S)(?:.{1,1000}\Z|.{250,1000}(?=\n *\n)|.{250,1000}(?=\s)|.{1000})", re.DOTALL)
+
+# Korean attaches particles to its words, and Chinese and Japanese have no spaces.
+_UNSPACED = "\uac00-\ud7a3\u3040-\u30ff\u4e00-\u9fff"
+_RUNS = re.compile(rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]+)")
+
+
+def terms(text: str) -> list[str]:
+    found = []
+    for unspaced, word in _RUNS.findall(unicodedata.normalize("NFKC", text).casefold()):
+        found += [word] if word else [unspaced[at : at + 2] for at in range(max(len(unspaced) - 1, 1))]
+    return found
 
 
 def composed(text: str) -> str:
@@ -24,6 +36,8 @@ def composed(text: str) -> str:
 
 
 Composed = Annotated[str, AfterValidator(composed)]
+# `--set corpus=` means none. As a path it would be the working folder.
+OptionalPath = Annotated[Path | None, BeforeValidator(lambda given: given or None)]
 
 
 class Document(NamedTuple):
@@ -44,6 +58,8 @@ class _Row(BaseModel):
 
 def read_corpus(path: Path) -> dict[str, Document]:
     """In order of id, so that the order of a file or folder changes no rank. Empty documents are left out."""
+    if not path.exists():
+        raise InputError(f"The corpus {path} was not found. Name a folder of documents, or a file of rows.")
     found = sorted(_in_folder(path) if path.is_dir() else _in_rows(path))
     if not any(document.text for document in found):
         wanted = f"{', '.join(TEXT_SUFFIXES)} files" if path.is_dir() else "rows with an id and a text"
@@ -61,5 +77,12 @@ def _in_folder(folder: Path) -> Iterator[Document]:
         name = file.relative_to(folder)
         if file.suffix.lower() not in TEXT_SUFFIXES or any(part.startswith(".") for part in name.parts):
             continue
-        if file.is_file():
-            yield Document(composed(name.as_posix()), "", composed(read_text(file, MAX_DOCUMENT_CHARACTERS)))
+        if file.is_file() and (text := composed(read_text(file, MAX_DOCUMENT_CHARACTERS))):
+            yield Document(composed(name.as_posix()), _title(name), text)
+
+
+def _title(name: Path) -> str:
+    """A note often names its subject only in its file's name or its folder's. CamelCase is there whole and split."""
+    whole = composed(" ".join(name.with_suffix("").parts))
+    split = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", whole)
+    return whole if split == whole else f"{whole} ({split})"

@@ -11,6 +11,8 @@ from harness import InputError, read_models
 from harness.suites.paraphrase.corpus import Composed
 
 _IDS = ("expected_doc_ids", "expected_chunk_ids")
+_GENERATED = {"variant", "written_by", "copied_words"}
+"""Nobody types these, so a column with a name like theirs is no misspelling."""
 
 Texts = Annotated[list[Composed], AfterValidator(lambda texts: list(dict.fromkeys(filter(None, texts))))]
 Label = Annotated[Composed | None, AfterValidator(lambda label: label or None)]
@@ -30,6 +32,12 @@ class Query(BaseModel):
     must_contain: Texts = Field([], description="An answer must hold each of these.")
     forbidden: Texts = Field([], description="An answer must hold none of these.")
     difficulty: Label = None
+    variant: Label = Field(None, description="How it differs from its group's first wording, such as translation.")
+    written_by: Label = Field(None, description="`model` for a generated variant.")
+    copied_words: Texts = Field([], description="The words of a variant that give its document away.")
+
+    def as_row(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Query.model_fields), exclude_defaults=True)
 
     @property
     def phrases(self) -> int:
@@ -41,7 +49,9 @@ class Query(BaseModel):
     def _refuse_misspelt_fields(cls, row: dict[str, Any]) -> dict[str, Any]:
         # A column of notes is harmless, but `expected_docs` would leave the query unlabelled unnoticed.
         for name in sorted(row.keys() - cls.model_fields.keys()):
-            if close := get_close_matches(name.lower(), cls.model_fields.keys() - row.keys(), 1, cutoff=0.65):
+            if close := get_close_matches(
+                name.lower(), cls.model_fields.keys() - row.keys() - _GENERATED, 1, cutoff=0.65
+            ):
                 raise ValueError(f"unknown field {name!r}. Did you mean {close[0]!r}?")
         return row
 

@@ -1,8 +1,6 @@
 """The built-in index: BM25, vectors and their fusion. Only a live search imports it."""
 
-import re
 import threading
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from harness import InputError
-from harness.suites.paraphrase.corpus import Document
+from harness.suites.paraphrase.corpus import Document, terms
 
 RRF_CONSTANT = 60
 CANDIDATES = 100
@@ -21,17 +19,6 @@ CANDIDATES = 100
 Scores = NDArray[np.float32]
 Side = Callable[[str], Scores]
 """Scores every passage for a query. Minus infinity is no match."""
-
-# Korean attaches particles to its words, and Chinese and Japanese have no spaces.
-_UNSPACED = "\uac00-\ud7a3\u3040-\u30ff\u4e00-\u9fff"
-_RUNS = re.compile(rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]+)")
-
-
-def terms(text: str) -> list[str]:
-    found = []
-    for unspaced, word in _RUNS.findall(unicodedata.normalize("NFKC", text).casefold()):
-        found += [word] if word else [unspaced[at : at + 2] for at in range(max(len(unspaced) - 1, 1))]
-    return found
 
 
 def lexical_side(passages: Sequence[str]) -> Side:

@@ -2,21 +2,16 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from harness.suites.paraphrase.builtin import MODES, BuiltIn
-from harness.suites.paraphrase.corpus import Document, read_corpus
-from harness.suites.paraphrase.external import External
+from harness.suites.paraphrase.corpus import SAMPLE, Document, OptionalPath, read_corpus
 from harness.suites.paraphrase.golden import Query, read_golden
-from harness.suites.paraphrase.trec import TrecRun
+from harness.suites.paraphrase.retrievers import External, TrecRun
 
-SAMPLE = Path(__file__).with_name("sample")
 _SERVICE = "retriever"
-
-# `--set corpus=` means none. As a path it would be the working folder.
-OptionalPath = Annotated[Path | None, BeforeValidator(lambda given: given or None)]
 
 
 class Settings(BaseModel):
@@ -55,7 +50,10 @@ class Settings(BaseModel):
                 "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
             )
         if self.expand and self.retriever not in MODES:
-            raise ValueError(f"expand=true adds to the built-in index, so it needs retriever={' or '.join(MODES)}")
+            raise ValueError(
+                "expand=true adds to the built-in index. For your own retriever, `harness record paraphrase-expand` "
+                "writes an expanded corpus to index"
+            )
         return self
 
     @property

@@ -35,6 +35,12 @@ SELECT
     favg(recall_narrow) AS recall_narrow, favg(recall_pool) AS recall_pool
 FROM paraphrase_queries WHERE {_THIS_RUN} GROUP BY ALL ORDER BY 1"""
 
+WORDINGS = f"""
+SELECT
+    coalesce(variant, '(original)') AS variant, written_by, copies_document, count(*) AS queries,
+    count(*) FILTER (class = 'Ok') AS ok, favg(recall_narrow) AS recall_narrow, favg(recall_pool) AS recall_pool
+FROM paraphrase_queries WHERE {_THIS_RUN} GROUP BY 1, 2, 3 QUALIFY count(written_by) OVER () > 0 ORDER BY 1, 2, 3"""
+
 SIDES = f"""
 SELECT
     coalesce(dimensions['side'], 'fused') AS side,
@@ -61,10 +67,41 @@ SUMMARY = {
     "Groups, the 30 weakest": WEAKEST_GROUPS,
     "Answers, the 30 weakest groups": f"{ANSWERS} LIMIT 30",
     "Languages": f"FROM ({LANGUAGES}) ORDER BY recall_narrow, lang",
+    "Model-written variants": WORDINGS,
     "Metrics": METRICS,
     "Each side alone": SIDES,
     "Groups rescued or hurt": CHANGED_GROUPS,
     "Gain and cost, on what both runs searched": GAIN_AND_COST,
     "Index-time cost": INDEX_COST,
     "Remedy": REMEDY,
+}
+
+EXPANSION = {
+    "Expansion and its cost": f"""
+        SELECT * FROM (
+            SELECT count(*) AS documents, count(*) FILTER (value = 0) AS without_aliases, sum(value)::BIGINT AS aliases
+            FROM scores WHERE {_THIS_RUN} AND name = 'aliases'
+        ), (
+            SELECT count(*) AS calls, sum(prompt_tokens)::BIGINT AS prompt_tokens,
+                sum(completion_tokens)::BIGINT AS completion_tokens
+            FROM calls WHERE {_THIS_RUN}
+        )""",
+}
+
+VARIANTS = {
+    "Model-written variants": f"""
+        SELECT variant, wanted, kept, quarantined, copy_the_document
+        FROM (
+            SELECT name AS variant, count(*) AS wanted, count(*) FILTER (status = 'passed') AS kept,
+                count(*) FILTER (status = 'failed') AS quarantined
+            FROM verdicts WHERE {_THIS_RUN} AND status != 'not_applicable' GROUP BY name
+        ) LEFT JOIN (
+            SELECT dimensions['variant'] AS variant, count(*) FILTER (value > 0) AS copy_the_document
+            FROM scores WHERE {_THIS_RUN} AND name = 'copied words' GROUP BY variant
+        ) USING (variant) ORDER BY variant""",
+}
+
+# Written even when empty, so that an earlier export's file does not stand for this run's.
+VARIANTS_EXPORTS = {
+    "quarantine.jsonl": f"SELECT content FROM artifacts WHERE {_THIS_RUN} AND name = 'quarantine.jsonl' ORDER BY 1"
 }

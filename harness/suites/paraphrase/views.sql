@@ -17,7 +17,8 @@ WITH golden AS (
 SELECT
     run_id, case_id, repeat, labels['group'] AS "group", labels['lang'] AS lang, labels['difficulty'] AS difficulty,
     class, recall_narrow, recall_pool, ranks, deepest_rank, answer, TRY(labels['wordings']::INTEGER) AS wordings,
-    TRY(text ->> 'query') AS query
+    TRY(text ->> 'query') AS query, labels['variant'] AS variant, labels['written_by'] AS written_by,
+    labels['copied_words'] IS NOT NULL AS copies_document
 FROM golden LEFT JOIN outcomes USING (run_id, case_id, repeat) LEFT JOIN bodies ON hash = content_hash;
 
 -- Each group of wordings. One with a wording that was not searched is incomplete, and gets no figures.
@@ -217,7 +218,7 @@ SELECT unnest(list_filter([
             format('Vocabulary gap (B) in {} of {} groups: the documents are not in the top {}, so no reranker can help. ',
                 b_dominant, groups, pool)
             || CASE WHEN expanded THEN 'Expansion has not closed it: try multilingual embeddings, or a better model for aliases.'
-                ELSE 'Try document expansion (--set expand=true with the built-in retriever), or multilingual embeddings.' END
+                ELSE 'Try document expansion (--set expand=true, or the suite paraphrase-expand for your own retriever), or multilingual embeddings.' END
         WHEN a_dominant > 0 THEN
             format('Ranking (A) in {} of {} groups: the documents are in the top {} but below rank {}. Try a reranker.',
                 a_dominant, groups, pool, narrow)
@@ -234,8 +235,8 @@ SELECT unnest(list_filter([
 ], lambda advice: advice IS NOT NULL)) AS remedy
 FROM (SELECT *, retriever IN ('lexical', 'vector', 'hybrid') AS built_in FROM paraphrase_runs WHERE run_id = run), seen;
 
--- Each paraphrase query's group, lang and difficulty, as case labels.
+-- Each paraphrase query's group, lang, difficulty and variant, as case labels.
 CREATE OR REPLACE VIEW paraphrase_labels AS
 SELECT run_id, case_id, label, dimensions[label] AS value
-FROM events, (VALUES ('group'), ('lang'), ('difficulty')) AS known(label)
+FROM events, (VALUES ('group'), ('lang'), ('difficulty'), ('variant')) AS known(label)
 WHERE type = 'ArtifactProduced' AND name = 'golden-queries.jsonl' AND repeat = 0 AND dimensions[label] IS NOT NULL;
