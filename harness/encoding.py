@@ -1,5 +1,6 @@
 """Values as exact text, text as hashes, and the limits on both."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -74,9 +75,24 @@ def dumps(value: object, *, sort_keys: bool = False, ascii_only: bool = False) -
         try:
             if _is_plain(value):
                 return to_json(value).decode()
+        except _HoldsVectors:
+            with contextlib.suppress(ValueError, RecursionError):
+                return _around_vectors(value)
         except (ValueError, RecursionError):
             pass
     return storable((_SORTED if sort_keys else _ORDERED).encode(value))
+
+
+class _HoldsVectors(Exception):
+    """Looking at each number of an embedding, or having the standard library write it, would take most of a run."""
+
+
+def _around_vectors(value: Any) -> str:
+    if type(value) is list:
+        return floats_text(value) if set(map(type, value)) == {float} else f"[{','.join(map(dumps, value))}]"
+    if set(map(type, value)) != {str}:
+        raise ValueError("a key is not a string")
+    return "{" + ",".join(f"{dumps(key)}:{dumps(item)}" for key, item in value.items()) + "}"
 
 
 def _is_plain(value: Any) -> bool:
@@ -88,6 +104,8 @@ def _is_plain(value: Any) -> bool:
                 return False
         return True
     if kind is list:
+        if len(value) > 64 and type(value[0]) is float:
+            raise _HoldsVectors
         for item in value:  # noqa: SIM110 (a call for each string takes twice as long)
             if not (type(item) is str or _is_plain(item)):
                 return False
