@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -34,6 +35,8 @@ MAY_HOLD_A_VALUE = re.compile(
 )
 """A year, an epoch, a time of day or a UUID. It is quick, and spares most requests the search for a value."""
 _BETWEEN_MESSAGES = '},{"'
+_ENCODED_FILE = re.compile(r"(?<![A-Za-z0-9+/])([A-Za-z0-9+/]{1000,})")
+"""It holds no value, and searching it for one would take a second for each image."""
 _SHORT = 16_384
 _END_OF_A_LINE = re.compile(r'\\n|(?<=[^\\]")[,}\]]')
 _QUOTABLE = re.compile(r'[^"\\]{6,}')
@@ -119,8 +122,12 @@ def _times_and_uuids(text: str) -> Pieces:
 def _in_a_text(text: str) -> Pieces:
     if not MAY_HOLD_A_VALUE.search(text):
         return [text]
-    pieces = _set_apart([text], "uuid", functools.partial(_spans, _UUID))
-    return _set_apart(pieces, "time", functools.partial(_spans, time_pattern()))
+    pieces: Pieces = []
+    for plain, encoded in zip_longest((parts := _ENCODED_FILE.split(text))[::2], parts[1::2]):
+        uuids = _set_apart([plain], "uuid", functools.partial(_spans, _UUID))
+        pieces += _set_apart(uuids, "time", functools.partial(_spans, time_pattern()))
+        pieces += [encoded] if encoded else []
+    return pieces
 
 
 _in_a_short_text = functools.lru_cache(maxsize=2048)(_in_a_text)
