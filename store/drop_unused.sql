@@ -1,5 +1,5 @@
 -- Drops the texts that no event names any more.
-DELETE FROM bodies WHERE hash IN (
+DELETE FROM bodies WHERE ltrim(hash, '-') IN (
     SELECT hash FROM bodies EXCEPT SELECT unnest([request_hash, response_hash, content_hash]) FROM events
 );
 DELETE FROM long_values WHERE hash IN (

@@ -1,12 +1,18 @@
 -- Appends the table that read_journal.sql made.
 INSERT INTO bodies
-SELECT hash, any_value(text)
-FROM (
-    SELECT request_hash AS hash, request AS text FROM journal WHERE request IS NOT NULL
-    UNION ALL SELECT response_hash, response FROM journal WHERE response IS NOT NULL
-    UNION ALL SELECT content_hash, content FROM journal WHERE content IS NOT NULL
-) ANTI JOIN bodies USING (hash)
-GROUP BY hash;
+WITH fresh AS (
+    SELECT hash, any_value(text) AS text
+    FROM (
+        SELECT request_hash AS hash, request AS text FROM journal WHERE request IS NOT NULL
+        UNION ALL SELECT response_hash, response FROM journal WHERE response IS NOT NULL
+        UNION ALL SELECT content_hash, content FROM journal WHERE content IS NOT NULL
+    ) ANTI JOIN bodies USING (hash)
+    GROUP BY hash
+), spaced AS (
+    -- DuckDB decompresses 2,048 rows at a time, which would be gigabytes of images. So empty rows follow a large body.
+    SELECT *, unnest(range(CASE WHEN strlen(text) > 65536 THEN strlen(text) // 8192 ELSE 1 END)) > 0 AS is_spacer FROM fresh
+)
+SELECT CASE WHEN is_spacer THEN '-' || hash ELSE hash END, CASE WHEN is_spacer THEN '' ELSE text END FROM spaced;
 
 INSERT INTO answers BY NAME
 SELECT response_hash, any_value(model) AS model, unnest(any_value(answer))

@@ -45,6 +45,7 @@ CREATE TABLE events (
 );
 
 -- The exact text of each request, response and artifact, once however many runs hold it.
+-- Empty rows, whose hash begins with '-', follow one of over 64 KB.
 CREATE TABLE bodies (
     hash VARCHAR NOT NULL,
     text VARCHAR NOT NULL USING COMPRESSION zstd

@@ -78,6 +78,26 @@ def test_an_image_is_stored_once_and_one_that_is_not_repeated_stays_in_its_place
     assert harness.replay(suite_of(case, cases=4)).digest == live.digest
 
 
+def test_a_replay_journals_no_body_that_the_log_holds_and_the_log_still_shows_each(project, server, monkeypatch):
+    server.script = lambda _: "a cat"
+
+    async def case(ctx, case):
+        await ctx.chat([{"role": "user", "content": text} for text in (str(case["id"]), IMAGE)])
+
+    def calls(run):
+        return project.sql(f"SELECT request, response, text FROM calls WHERE run_id = '{run.run_id}' ORDER BY ALL")
+
+    live = harness.record(suite_of(case, cases=2))
+    with monkeypatch.context() as unfolded:
+        unfolded.setattr("harness.run.run.fold", lambda *_, **__: None)
+        replayed = harness.replay(suite_of(case, cases=2))
+    assert 0 < sum(file.stat().st_size for file in Path("store").rglob("*.jsonl")) < 10_000
+    assert calls(replayed) == calls(live) and IMAGE in calls(live)[0]["request"]
+    project.harness("prune", live.run_id, replayed.run_id, "--yes")
+    assert project.value("SELECT count(*) FROM bodies") == 0
+    assert IMAGE in calls(harness.replay(suite_of(case, cases=2)))[0]["request"]
+
+
 SINGLES = np.random.default_rng(0).normal(0, 0.025, (30, 1536)).astype("float32")
 SPELLINGS = {
     "float32": SINGLES.astype(float),
@@ -103,6 +123,8 @@ def test_embeddings_take_under_half_the_bytes_and_come_back_the_same(project, se
 def test_any_numbers_are_spelled_as_ever_and_packed_without_loss(values):
     text = json.dumps(values, separators=(",", ":"))
     assert floats_text(values) == text
+    nested = {"a": [values * 65, "é", {1: values * 65}], "b": [0.5] * 65 + [1]}
+    assert dumps(nested) == json.dumps(nested, separators=(",", ":"), ensure_ascii=False)
     assert numbers.unpacked(*numbers.packed(text).values()) == text
 
 

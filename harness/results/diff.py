@@ -78,9 +78,12 @@ class Tally:
 def comparing(log: Log, a: str, b: str) -> Iterator[None]:
     """For reading several tables of one diff: the macros that they share are worked out once. Other runs are hidden."""
     with log.narrowed([a, b]) as outermost:
+        # DuckDB would gather the changed requests into one batch, and parse hundreds of images at once.
+        log.select("SET enable_caching_operators = false")
         for macro in ("diff_cases", "diff_verdicts", "diff_causes") if outermost else ():
             log.select(f"CREATE TEMP TABLE {macro}_rows AS FROM {macro}(?, ?)", [a, b])
             log.select(f"CREATE TEMP MACRO {macro}(a, b) AS TABLE FROM {macro}_rows")
+        log.select("RESET enable_caching_operators")
         yield
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import os
 import re
 import subprocess
@@ -12,6 +13,7 @@ from typing import Any, Self
 
 from harness.clock import monotonic
 from harness.context import Context
+from harness.encoding import MEGABYTE
 from harness.errors import HarnessError, LogError, Refused
 from harness.events import (
     SHARED,
@@ -43,7 +45,7 @@ from harness.services.service import Registry
 from harness.services.settings import DEFAULT
 from harness.services.tool import ToolService
 from harness.storage.cassette import Cassette
-from harness.storage.fold import fold
+from harness.storage.fold import fold, logged_bodies
 from harness.storage.format import CaseKey, Header, case_lines
 from harness.storage.journal import Journal, new_run_id, now
 from harness.storage.scrubbing import scrub_run, scrubbed
@@ -51,6 +53,7 @@ from harness.storage.writer import CassetteWriter
 
 SYNC_SECONDS = 0.5
 _FOLD_PATIENCE = 1.0
+_FREED_EVERY = 32 * MEGABYTE
 
 
 class Run:
@@ -87,6 +90,7 @@ class Run:
         self._recorded_digests: list[str] = []
         self._writer: CassetteWriter | None = None
         self._known_at_start = 0
+        self._unfreed = 0
         self._scrubbed: dict[str, str] = {}
         """The new digests of cases that held a secret which the run learnt later, by their old ones."""
 
@@ -227,6 +231,8 @@ class Run:
         if not (plan.policy.replay or plan.fork):
             self._writer = self.resources.enter_context(CassetteWriter(plan.cassette_path))
         self.journal = Journal(plan.store, self.result.run_id, secrets=self.secrets)
+        if plan.mode == "replay" and plan.cassette and plan.cassette.is_large:
+            self.journal.in_the_log = logged_bodies(plan.store, relative(plan.cassette_path))
 
     def _set_aside(self, old: Cassette) -> None:
         set_aside(old, self.plan.store)
@@ -265,6 +271,7 @@ class Run:
         )
         case = CaseResult(self.journal.append(finished), events)
         self.journal.check()
+        self._free_memory(events)
         self._digests.append(digest)
         self._statuses.add(status)
         if self._writer:
@@ -281,6 +288,15 @@ class Run:
             if self._on_case:
                 self._on_case(case)
         return case
+
+    def _free_memory(self, events: list[Any]) -> None:
+        """Only the collector frees a case, and it counts objects, so it would let thousands of images pile up."""
+        for event in events:
+            fields = event.__dict__
+            self._unfreed += len(fields.get("request") or "") + len(fields.get("response", ""))
+        if self._unfreed > _FREED_EVERY:
+            self._unfreed = 0
+            gc.collect()
 
     def _without_secrets(self, event: Any) -> Any:
         said = event.model_dump(include={"expected", "actual", "message", "dimensions"})

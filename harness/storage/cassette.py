@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from typing import IO, Any, Self
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from harness.encoding import problems_in
+from harness.encoding import MEGABYTE, problems_in
 from harness.errors import CassetteError
 from harness.events import CASSETTE_FORMAT, run_digest, worst
 from harness.services.service import Call
@@ -46,6 +47,8 @@ class ForeignCassette(CassetteError):
 
 class Cassette:
     header: Header
+    is_large = False
+    """Whether its bodies take longer to log again than it takes to ask the log for them."""
     strays: dict[CaseKey, str] = {}
     """The cases that a merge brought in from a run with other models or settings, and how each differs."""
 
@@ -69,7 +72,10 @@ class Cassette:
             if isinstance(error, DAMAGE):
                 raise _damaged(path, error) from error
             raise
-        self.calls = sum(entry.stored.calls for entry in self._cases.values())
+        entries = self._cases.values()
+        self.calls = sum(entry.stored.calls for entry in entries)
+        is_compacted = any(entry.stored.texts is not None for entry in entries)
+        self.is_large = is_compacted or sum(entry.interactions[1] for entry in entries) > 4 * MEGABYTE
 
     def __enter__(self) -> Self:
         return self
@@ -204,8 +210,12 @@ class Cassette:
 
 
 def _read(file: IO[bytes], span: Span) -> bytes:
-    file.seek(span[0])
-    return file.read(span[1])
+    start, length = span
+    if hasattr(os, "pread") and not isinstance(file, io.BytesIO):
+        # Cases are read in no order, so a buffer would only be filled in vain.
+        return os.pread(file.fileno(), length, start)
+    file.seek(start)
+    return file.read(length)
 
 
 def _index(path: Path, file: IO[bytes]) -> Index:

@@ -51,6 +51,22 @@ def fold(store: Path, *, patience: float) -> None:
         ) from error
 
 
+def logged_bodies(store: Path, cassette: str) -> frozenset[str]:
+    """The hashes of those that the cassette's latest runs left in the log. None if it cannot be asked at once."""
+    sql = """
+        SELECT string_agg(hash, ' ') FROM bodies WHERE hash IN (
+            SELECT unnest([request_hash, response_hash]) FROM events WHERE type = 'CallFinished' AND run_id IN (
+                SELECT run_id FROM events WHERE seq = 0 AND (data ->> 'cassette') = ? ORDER BY logged_at DESC LIMIT 2
+            )
+        )
+    """
+    if store.exists():
+        with contextlib.suppress(LogError, duckdb.Error), database.connect(store, read_only=True, patience=0) as log:
+            [(hashes,)] = log.execute(sql, [cassette]).fetchall()
+            return frozenset((hashes or "").split())
+    return frozenset()
+
+
 def fold_into(connection: Connection, store: Path) -> None:
     folder = journal_folder(store)
     is_open = {journal: _is_open(folder, journal) for journal in dict.fromkeys(map(_journal_of, segments(store)))}

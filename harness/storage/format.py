@@ -195,8 +195,7 @@ def read_call(interaction: dict[str, Any]) -> Call:
     """Raises LookupError, TypeError or AttributeError for anything but one of our interactions."""
     request, response = interaction["request"], interaction["response"]
     place = response["harness"]
-    host, _, path = request["uri"].partition("://")[2].partition("/")
-    service = unquote(host.removesuffix(".invalid"))
+    service, target = _service_and_target(request["method"], request["uri"])
     given = response["headers"]
     headers = None if given == _JSON else {name: values[0] for name, values in given.items()}
     status, body, asked = response["status"]["code"], response["body"]["string"], request["body"] or ""
@@ -205,7 +204,7 @@ def read_call(interaction: dict[str, Any]) -> Call:
     return Call(
         place["step"],
         place["occurrence"],
-        Request(place["kind"], service, f"{request['method']} /{path}", asked, origin=place.get("origin")),
+        Request(place["kind"], service, target, asked, origin=place.get("origin")),
         Response(status, body, headers),
         place.get("branch"),
         place.get("prompt"),
@@ -214,6 +213,12 @@ def read_call(interaction: dict[str, Any]) -> Call:
         place.get("cost"),
         place.get("ms"),
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def _service_and_target(method: str, uri: str) -> tuple[str, str]:
+    host, _, path = uri.partition("://")[2].partition("/")
+    return unquote(host.removesuffix(".invalid")), f"{method} /{path}"
 
 
 def _in_order(case: dict[str, Any], calls: Sequence[Call]) -> Iterator[Call | dict[str, Any]]:

@@ -18,10 +18,11 @@ from harness.services.secrets import Secrets
 
 SEGMENT_BYTES = 2 * MEGABYTE
 """Bounds the smallest step of a fold, and what a query during a run reads again."""
-_BUFFERED_EVENTS = 512
+_BUFFERED_BYTES = MEGABYTE // 2
 _WRITER_BITS = 32
 """Each writer of a run numbers its events from `writer << 32`. read_journal.sql relies on it."""
 _FREE_TEXT = ("expected", "actual", "message")
+_BODIES = {"request", "response", "answer"}
 READ_BY_A_REPLAY = {"target", "request", "headers", "response"}
 """A call's stored copy comes masked, with the names that a replay restores its secrets by."""
 
@@ -55,20 +56,23 @@ def run_lock(folder: Path, journal: str) -> FileLock:
     return FileLock(folder / f"{journal}.lock", thread_local=False)
 
 
-def without_secrets(event: E, secrets: Secrets | None) -> tuple[E, bytes]:
+def without_secrets(event: E, secrets: Secrets | None, left_out: set[str] | None = None) -> tuple[E, bytes]:
     """The event as it is logged, and its JSON."""
-    line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
+    line = event.__pydantic_serializer__.to_json(event, exclude_none=True, exclude=left_out)
     if secrets is not None and (said := [text for text in map(vars(event).get, _FREE_TEXT) if text]):
         secrets.add_shapes(" ".join(set(said)))
     if secrets is not None and secrets.appear_in(line, or_masks=type(event) is not CallFinished):
         cleaned = secrets.remove_within(event.model_dump(exclude=READ_BY_A_REPLAY))
         event = cast(E, event.model_validate(event.model_dump(include=READ_BY_A_REPLAY) | cleaned))
-        line = event.__pydantic_serializer__.to_json(event, exclude_none=True)
+        line = event.__pydantic_serializer__.to_json(event, exclude_none=True, exclude=left_out)
     return event, line
 
 
 class Journal:
     """`append` never raises, so no case can swallow a full disk: `check` does."""
+
+    in_the_log: frozenset[str] = frozenset()
+    """The hashes of bodies that need not be written again. No prune runs while a journal is open."""
 
     def __init__(
         self, store: Path, run_id: str, *, secrets: Secrets | None = None, clock_us: int | None = None, writer: int = 0
@@ -81,6 +85,7 @@ class Journal:
         self._head = f'{{"run_id":"{run_id}","format":{LOG_FORMAT},"seq":%d,"logged_at":%d,'.encode()
         self._mutex = threading.Lock()
         self._lines: list[bytes] = []
+        self._buffered = 0
         self._seq = writer << _WRITER_BITS
         self._size = 0
         self.segments: list[Path] = []
@@ -102,7 +107,7 @@ class Journal:
 
     def append(self, event: E) -> E:
         """Every event passes here, and is returned as it was logged: without secrets."""
-        event, line = without_secrets(event, self._secrets)
+        event, line = without_secrets(event, self._secrets, _BODIES if self._is_in_the_log(event) else None)
         self.write(line)
         return event
 
@@ -111,7 +116,8 @@ class Journal:
         with self._mutex:
             self._lines += (self._head % (self._seq, self._clock_us or now_us()), line[1:], b"\n")
             self._seq += 1
-        if self._seq % _BUFFERED_EVENTS == 0:
+            self._buffered += len(line)
+        if self._buffered > _BUFFERED_BYTES:
             self.flush()
 
     def flush(self, *, ends_segment: bool = False) -> None:
@@ -119,6 +125,7 @@ class Journal:
         with self._mutex:
             pending = memoryview(b"".join(self._lines))
             self._lines.clear()
+            self._buffered = 0
             try:
                 while pending and self._failure is None:
                     written = self._file.write(pending)
@@ -154,6 +161,10 @@ class Journal:
         for segment in self.segments:
             segment.unlink(missing_ok=True)
         self._lock.release()
+
+    def _is_in_the_log(self, event: Event) -> bool:
+        held = self.in_the_log
+        return type(event) is CallFinished and event.request_hash in held and event.response_hash in held
 
     def _next_segment(self) -> BinaryIO:
         self._size = 0

@@ -16,6 +16,7 @@ from harness.storage.format import CaseLines, case_events, read_call
 from harness.storage.journal import READ_BY_A_REPLAY
 from harness.storage.writer import write_atomically
 
+_RESUMED = "SELECT run_id FROM events WHERE seq = 0 AND list_contains(?::VARCHAR[], data ->> '$.origin.resumes')"
 _OWN = "run_id IN (SELECT unnest($runs))"
 # For each table: the rows of some runs, and the columns that hold text from outside.
 _IN_THE_LOG = {
@@ -49,7 +50,7 @@ def scrub_run(
     """Call it while the run holds its journal, and writes no more to `segments`. Raises LogError if the log is held.
 
     digests: the new digest of each case that scrubbing changed, by its old one.
-    earlier: the runs that this one resumes.
+    earlier: the first run of the chain that this one resumes.
     """
     found = [segment for segment in segments if _scrub_segment(segment, secrets, digests)]
     # A reader may have folded part of the run while it went on.
@@ -57,7 +58,8 @@ def scrub_run(
         try:
             with database.connect(store, read_only=False, patience=8) as connection:
                 database.upgrade(connection)
-                if _scrub_log(connection, [run_id, *earlier], secrets):
+                resumed = [run for (run,) in connection.execute(_RESUMED, [earlier]).fetchall()]
+                if _scrub_log(connection, [run_id, *earlier, *resumed], secrets):
                     database.rewrite(connection, store)
         except duckdb.Error as error:
             raise LogError(f"Cannot update the log {store}: {str(error).splitlines()[0]}") from error

@@ -1,6 +1,5 @@
 """A suite may stop the clock or move it. Its runs still stand in the order in which they happened."""
 
-import re
 from datetime import UTC, datetime
 
 import pytest
@@ -40,10 +39,11 @@ def test_runs_keep_their_order(project, server, freezer, place):
     assert began.replace(microsecond=0) <= min(times) <= max(times) <= datetime.now(UTC).replace(tzinfo=None)
 
 
-def test_a_replaced_cassette_from_the_future_does_not_become_the_latest_run(project, server, echo):
-    project.harness("record", "echo.py", "--store", "elsewhere.duckdb")
-    dated = re.sub(r'"started_at":"\d{4}', '"started_at":"2091', project.read("cassettes/echo.json"))
-    project.write("cassettes/echo.json", dated)
+def test_a_replaced_cassette_from_the_future_does_not_become_the_latest_run(project, server, echo, monkeypatch):
+    with monkeypatch.context() as wrong_clock:
+        wrong_clock.setattr("harness.run.run.now", lambda: datetime(2091, 1, 1))
+        project.harness("record", "echo.py", "--store", "elsewhere.duckdb")
+    assert '"started_at":"2091' in project.read("cassettes/echo.json")
     server.script = lambda _: "wrong"
     project.harness("record", "echo.py", expect=1)
     assert "12 regressed" in project.harness("diff", expect=1).stdout

@@ -163,6 +163,22 @@ def test_a_secret_that_a_tool_is_given(project, ask):
     assert_kept_out(project, suite_of(case), SECRET)
 
 
+def test_a_token_that_proves_secret_only_after_resumes_is_in_no_byte_of_the_log(project, server):
+    async def case(ctx, _):
+        issued = (await ctx.http("POST", "login", endpoint="default")).text
+        ctx.verdict("issued", expected=issued, actual=issued)
+        await ctx.http("GET", "pause", endpoint="default")
+        await ctx.http("GET", "orders", endpoint="default", headers={"authorization": f"Bearer {issued}"})
+
+    server.script = lambda asked: Raw(502) if "pause" in asked.path else Raw(200, SECRET)
+    assert harness.record(suite_of(case)).status == harness.resume(suite=suite_of(case)).status == "blocked"
+    assert SECRET.encode() in Path("store/events.duckdb").read_bytes()
+    server.script = lambda asked: Raw(200, SECRET if "login" in asked.path else "fine")
+    assert harness.resume(suite=suite_of(case)).status == "passed"
+    assert SECRET.encode() not in Path("store/events.duckdb").read_bytes()
+    assert project.value("SELECT list(actual) FROM verdicts") == ["[redacted]"] * 3
+
+
 def test_a_verdict_that_quotes_what_later_proves_a_credential_is_masked_in_junit(project, server):
     project.write(
         "s.py",
