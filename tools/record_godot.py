@@ -12,7 +12,7 @@ from pathlib import Path
 from harness.scripted import ScriptedServer
 from tools.godot_script import GodotScript
 
-SMALL_MODEL_ITEMS = ("rpc", "add-numbers", "groups")
+SMALL_MODEL_ITEMS = "signal-emit onready groups input-action match-enum dictionary distance free-children"
 
 
 def record(name: str, url: str, *options: str, exit_codes: tuple[int, ...]) -> None:
@@ -34,8 +34,8 @@ def record_scripted() -> None:
 
 
 def record_small_model(url: str) -> None:
-    only = [word for item in SMALL_MODEL_ITEMS for word in ("--only", item)]
-    options = ["--set", "max_tokens=200", "--concurrency", "1", "--timeout", "10m"]
+    only = [word for item in SMALL_MODEL_ITEMS.split() for word in ("--only", item)]
+    options = ["--set", "max_tokens=300", "--concurrency", "4", "--timeout", "20m"]
     record("godot-smollm2", url, *only, *options, exit_codes=(0, 1))
 
 

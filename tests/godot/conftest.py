@@ -1,9 +1,12 @@
+import asyncio
 import json
 import shutil
 
 import pytest
 
+from harness.suites.godot.engines import ENGINES
 from harness.suites.godot.items import SHIPPED, read_items
+from harness.suites.godot.reference import load_references
 from tests.support import ROOT, Project, need
 from tools.godot_script import GodotScript
 
@@ -26,7 +29,7 @@ class Flow:
         return [json.loads(row["request"]) for row in rows]
 
     def prompts(self, case, step):
-        return [request["messages"][0]["content"] for request in self.calls(case, step)]
+        return ["\n".join(each["content"] for each in request["messages"]) for request in self.calls(case, step)]
 
     def rejections(self, case):
         return [(row["rejected_by"], row["reason"]) for row in self.rows("rejections", f"case_id = '{case}'")]
@@ -47,6 +50,13 @@ class Flow:
 @pytest.fixture(scope="session")
 def engines():
     return {major: need(f"GODOT{major}_BIN", f"Godot {major}, which tools/get-godot installs") for major in (3, 4)}
+
+
+@pytest.fixture(scope="session")
+def references(engines):
+    for engine in ENGINES.values():
+        asyncio.run(engine.prove())
+    return asyncio.run(load_references())
 
 
 @pytest.fixture(scope="session")

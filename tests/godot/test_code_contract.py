@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.suites.godot.contract import breaches
+from harness.suites.godot.scripts import breaches, mentions
 from tests.godot.conftest import TOPICS
 from tools.godot_script import ANSWERS
 
@@ -51,26 +51,39 @@ def test_without_a_stated_scope_the_classification_decides(live):
 
 def test_the_code_prompt_holds_the_item_the_scope_the_target_and_the_contract(shipped):
     [request] = shipped.calls("json", "code/godot3/attempt-1")
-    prompt = request["messages"][0]["content"]
-    assert f"TEST_ITEM: {TOPICS['json']}\nSYNTAX_SCOPE: separate\nTARGET_VERSION: Godot 3\n" in prompt
+    [prompt] = shipped.prompts("json", "code/godot3/attempt-1")
+    assert prompt.endswith(f"Version: Godot 3\nTask: {TOPICS['json']}")
     for rule in ("first statement is `extends`", "class that really has", "Do not nest", "real runtime", "comments"):
         assert rule in prompt
-    assert "REFERENCE" not in prompt and "DIAGNOSTIC" not in prompt
+    assert "Port this" not in prompt and "Avoid this" not in prompt
     assert list(schema_of(request)["properties"]) == ["code"]
 
 
 def test_godot_4_code_is_made_from_the_accepted_godot_3_code_and_must_keep_its_function(shipped):
     [prompt] = shipped.prompts("rpc", "code/godot4/attempt-1")
-    assert f"REFERENCE_GODOT3_CODE:\n{RPC['godot3']}" in prompt
-    assert "Keep the features, inputs, target, result" in prompt
+    assert json.dumps(RPC["godot3"]) in prompt
+    assert "Keep its features, inputs, target and result" in prompt
     [review] = shipped.prompts("rpc", "code/godot4/%/review/%")
     assert RPC["godot3"] in review and RPC["godot4"] in review
 
 
 def test_a_version_specific_topic_gets_only_its_own_versions_official_syntax(shipped):
-    old, new = (shipped.prompts("rpc", f"code/godot{major}/attempt-1")[0].split("REFERENCE")[0] for major in (3, 4))
+    old, new = (shipped.prompts("rpc", f"code/godot{major}/attempt-1")[0] for major in (3, 4))
     assert "`remote`" in old and "@rpc" not in old
     assert "@rpc" in new and "`remote`" not in new
+
+
+@pytest.mark.parametrize(
+    ("topic", "found"),
+    [
+        ("Wait between two", False),
+        ("Two Tweens", True),
+        ("tween_property", True),
+        ("트윈으로 이동", True),
+    ],
+)
+def test_official_syntax_is_chosen_by_whole_words(topic, found):
+    assert mentions(topic, ["tween", "트윈"]) is found
 
 
 def test_what_the_model_wrote_goes_to_the_engine_unedited_with_the_contracts_flags(shipped):
@@ -91,7 +104,7 @@ def test_common_code_is_one_script_that_goes_to_both_engines(shipped):
 def test_a_retry_has_a_new_seed_the_rejected_code_and_the_real_diagnostic(shipped):
     first, second = shipped.calls("rpc", "code/godot3/attempt-_")
     assert first["seed"] != second["seed"]
-    _, _, retry = second["messages"][0]["content"].partition("REJECTED_CODE:\n")
+    _, _, retry = second["messages"][-1]["content"].partition("do not repeat it:\n")
     assert retry.startswith(RPC["wrong"]["godot3"])
     assert "Godot 3: line 3: Parse Error: Parse error: Unexpected '@'" in retry
 
@@ -111,6 +124,14 @@ def test_three_attempts_in_all_then_the_case_fails_with_its_cells_showing_and_no
     assert len({request["seed"] for request in live.calls("rpc", "code/godot3/attempt-_")}) == 3
     assert list(live.cells("rpc", "status").values()) == ["unreached"] * 12
     assert not live.calls("rpc", "jsonl/%")
+
+
+def test_a_review_gives_its_reason_and_a_model_that_repeats_itself_is_not_shown_its_script_again(live, model):
+    model.review = lambda prompt: False
+    live.record("distance", expect=1)
+    _, second, third = live.prompts("distance", "code/common/attempt-_")
+    assert "can_reach" in second and "can_reach" not in third
+    assert "Scripted: it must do the task." in second and "Scripted: it must do the task." in third
 
 
 def test_an_empty_file_passes_the_engine_but_not_the_contract(live, model):

@@ -111,9 +111,8 @@ def test_own_scripts_and_records_skip_generation_and_a_function_takes_the_judges
     own.record(items="data/items.csv", validator="rules.py:applies")
     assert sorted(own.cells("mine", "decided_by").values()) == ["validator"] * 4 + ["version_gate"] * 4
     assert {row["service"] for row in own.rows("calls")} == {
-        "godot3",
-        "godot4",
-        "script-api",
+        "project-check",
+        "docs-api",
         "record-api",
         "validator",
     }
@@ -157,6 +156,9 @@ def test_a_validator_with_no_yes_or_no_is_an_error_and_no_verdict(own, body, mes
     [
         ("godot4.gd", "instantiate", "instance", "The godot4 script is refused. line 4: `PackedScene.instance()`"),
         ("good.jsonl", '"high"', "1", "api_mapping record 'mapping-1': confidence"),
+        ("good.jsonl", '"godot_from": "3"', '"godot_from": "4"', "godot_from must name Godot 3"),
+        ("good.jsonl", '"negative_patterns": []', '"negative_patterns": ["x"]', "must be an empty array"),
+        ("good.jsonl", '"reject_when_seen_in_code": []', '"reject_when_seen_in_code": ["x"]', "must be an empty array"),
     ],
 )
 def test_own_files_go_through_the_same_checks(own, file, old, new, message):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.suites.godot.evidence import occurs
+from harness.suites.godot.tokens import occurs
 from tests.godot.conftest import TOPICS
 from tests.support import ROOT
 from tools.godot_script import ANSWERS
@@ -56,15 +56,14 @@ def test_a_numeric_confidence_or_a_string_section_path_is_refused_and_regenerate
         pytest.param(
             "docs_chunks", {"api_symbols": ["queue_free"]}, "Nothing in api_symbols", id="docs quote the code"
         ),
-        pytest.param("docs_chunks", {"doc_version": "4.2"}, "must name Godot 3", id="docs name their version"),
+        pytest.param("docs_chunks", {"code_blocks": ["Json.read_all()"]}, "is not API", id="no invented API"),
+        pytest.param("docs_chunks", {"content": "It just calls `a.instantiate()`."}, "Godot 4 API", id="in prose"),
         pytest.param("api_mapping", {"source_api": "to_json"}, "not occur in the Godot 3", id="source in Godot 3"),
         pytest.param("api_mapping", {"target_api": "JSON.parse"}, "not occur in the Godot 4", id="target in Godot 4"),
-        pytest.param("api_mapping", {"negative_patterns": ["x"]}, "must be an empty array", id="no negative_patterns"),
-        pytest.param("api_mapping", {"source_api": "Node", "target_api": "Node"}, "show the change", id="a change"),
-        pytest.param("api_mapping", {"godot_from": "4", "godot_to": "3"}, "must name Godot 3", id="from 3 to 4"),
+        pytest.param("api_mapping", {"source_api": "extends Node"}, "Godot 4 script too", id="source gone"),
+        pytest.param("api_mapping", {"target_api": "Node"}, "Godot 3 script too", id="target new"),
         pytest.param("label_prototypes", rules(before_code="to_json(x)"), "the Godot 3 script", id="before in 3"),
         pytest.param("label_prototypes", rules(after_code="JSON.new()"), "the Godot 4 script", id="after in 4"),
-        pytest.param("label_prototypes", rules(reject_when_seen_in_code=["x"]), "empty array", id="no reject list"),
     ],
 )
 def test_a_positive_carries_its_direct_evidence_within_three_attempts(live, altered, table, fields, reason):
@@ -72,6 +71,36 @@ def test_a_positive_carries_its_direct_evidence_within_three_attempts(live, alte
     live.record("json", expect=1)
     assert [reason in said for _, said in live.rejections("json")] == [True] * 3
     assert sorted(live.cells("json", "status").values()) == ["passed"] * 10 + ["unreached"] * 2
+
+
+@pytest.mark.parametrize(
+    ("table", "fields", "reason"),
+    [
+        ("api_mapping", {"source_api": "Godot 3", "target_api": "Godot 4"}, "source_api: `Godot 3` is not code"),
+        ("label_prototypes", rules(before_code="add_child(a)"), "before_code and after_code: They show no API"),
+        ("docs_chunks", {"content": "```gdscript\nextends Node\nfunc _ready():\n```"}, "content must be a sentence"),
+        ("docs_chunks", {"api_symbols": ["FolderMaker"]}, "api_symbols: `FolderMaker` is not API"),
+    ],
+)
+def test_a_negative_must_make_sense_too_and_its_diagnostic_names_the_field(live, altered, table, fields, reason):
+    altered(table, False, **fields)
+    live.record("json", expect=1)
+    assert [reason in said for _, said in live.rejections("json")] == [True] * 3
+
+
+def test_the_model_is_asked_only_for_what_the_suite_cannot_know(shipped):
+    [request] = shipped.calls("json", "jsonl/api_mapping/pos/%")
+    asked = request["response_format"]["json_schema"]["schema"]["required"]
+    assert asked == ["source_api", "target_api", "change_type", "confidence", "match_terms", "notes"]
+
+
+def test_a_common_items_docs_record_must_name_both_versions(live, altered):
+    own = schema("docs_chunks")
+    own["properties"]["doc_version"] = {"enum": ["3.x", "4.x", "3.x, 4.x"]}
+    live.project.write("schemas/docs_chunks.json", json.dumps(own))
+    altered("docs_chunks", True, doc_version="4.x")
+    live.record("distance", expect=1)
+    assert live.rejections("distance")[0] == ("evidence", "doc_version must name Godot 3 and Godot 4.")
 
 
 def test_a_projects_own_schema_takes_the_bundled_ones_place(live, altered):
@@ -90,8 +119,13 @@ def test_a_negative_is_made_from_the_next_item_alone_wrapping_around(shipped):
         prompts = shipped.prompts(case, "jsonl/%/neg/%")
         assert len(prompts) == 3
         for prompt in prompts:
-            assert f"NEGATIVE_TEST_ITEM: {TOPICS[following]}\n" in prompt
+            assert prompt.endswith(f"Task: {TOPICS[following]}") and "negative" not in prompt.lower()
             assert TOPICS[case] not in prompt and "extends" not in prompt
+
+
+def test_a_migration_negative_skips_items_that_may_have_no_migration(shipped):
+    topics = [prompt.rpartition("Task: ")[2] for prompt in shipped.prompts("add-numbers", "jsonl/%/neg/%")]
+    assert topics == [TOPICS["groups"], TOPICS["rpc"], TOPICS["rpc"]]
 
 
 @pytest.mark.parametrize(

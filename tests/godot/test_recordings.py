@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.scripted import Raw
-from harness.suites.godot import gates
+from harness.suites.godot import judging
 from tests.support import ROOT
 
 
@@ -71,18 +71,18 @@ def test_an_outage_is_retried_then_blocks_and_is_no_verdict_on_code_or_records(l
 
     server.script, server.asked = model, []
     live.project.harness("resume")
-    assert not [asked for asked in server.asked if "TARGET_VERSION" in asked.prompt]
+    assert not [asked for asked in server.asked if "GDScript file" in asked.prompt]
 
 
 def test_one_edited_word_in_a_prompt_diverges_and_names_the_case_step_and_text(offline):
     prompt = (ROOT / "prompts/godot/review.j2").read_text()
-    offline.project.write("prompts/godot/review.j2", prompt.replace("really", "truly"))
+    offline.project.write("prompts/godot/review.j2", prompt.replace("real API", "truly real API"))
     shown = offline.project.harness("replay", "godot", "--only", "json", expect=4).stdout
     assert "case json" in shown and "code/godot3/attempt-1/review" in shown and "truly" in shown
 
 
 def test_an_edited_gate_changes_the_replayed_verdicts(offline, monkeypatch):
-    monkeypatch.setattr(gates, "closed_gate", lambda *_: "version_gate")
+    monkeypatch.setattr(judging, "closed_gate", lambda *_: "version_gate")
     offline.project.harness("replay", "godot", "--only", "json", expect=4)
     assert offline.cells("json", "actual", "status")["map pos g3"] == "no failed"
 

@@ -4,9 +4,11 @@ import asyncio
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-from harness import ExecResult, Refused, Tool
+from harness import Blocked, ExecResult, Refused, Tool
 
 SCRIPT = "check.gd"
 CHECK_SECONDS = 30.0
@@ -15,21 +17,36 @@ _GOOD = "extends Node\n\nfunc _ready():\n\tprint(1)\n"
 _BAD = "extends Node\n\nfunc _ready(:\n"
 _VERSION = re.compile(r"^(?:Godot Engine v)?((\d+)\.\d\S*)", re.MULTILINE)
 _ERROR = re.compile(
-    r"^(?:SCRIPT ERROR: |.*?(?=(?:Parse|Compile) Error: ))(.*)(?:\n\s*[Aa]t: .*\.gd:(\d+))?", re.MULTILINE
+    r"^(?:SCRIPT ERROR: |.*?(?=(?:Parse|Compile) Error: ))(.*)(?:\n\s*[Aa]t: .*?((?:res://.*)?\.gd):(\d+))?",
+    re.MULTILINE,
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _UNDECLARED = re.compile(r"""Identifier not found|dentifier "[A-Z]\w*" (?:isn't|not) declared""")
 _ERRORS_SHOWN = 5
 
 
+class EngineError(NamedTuple):
+    text: str
+    file: str
+    line: int | None
+
+
+def errors_in(output: str) -> list[EngineError]:
+    found = _ERROR.findall(_COLOUR.sub("", output))
+    return [EngineError(text.strip(), file, int(line) if line else None) for text, file, line in found]
+
+
+def shown(errors: Iterable[EngineError]) -> list[str]:
+    lines = (error.text if error.line is None else f"line {error.line}: {error.text}" for error in errors)
+    return list(dict.fromkeys(lines))[:_ERRORS_SHOWN]
+
+
 def diagnostic(result: ExecResult) -> str | None:
-    """The engine's objections, or None if it accepts. Exit codes mislead, so what it printed decides."""
-    errors = _ERROR.findall(_COLOUR.sub("", f"{result.stderr}\n{result.stdout}"))
-    lines = list(dict.fromkeys(f"line {line}: {text.strip()}" if line else text.strip() for text, line in errors))
-    shown = "\n".join(lines[:_ERRORS_SHOWN])
-    if _UNDECLARED.search(shown):
-        shown += "\nThe script is checked alone, without autoloads or other scripts' classes."
-    return shown or None
+    """The objections to a script that was checked alone. Exit codes mislead, so what the engine printed decides."""
+    said = "\n".join(shown(errors_in(f"{result.stderr}\n{result.stdout}")))
+    if _UNDECLARED.search(said):
+        said += "\nThe script is checked alone, without autoloads or other scripts' classes."
+    return said or None
 
 
 def _fault(result: ExecResult) -> str | None:
@@ -53,6 +70,7 @@ class Engine(Tool):
         self._windowless = windowless
         # Some Godot 3 builds exit non-zero after --version and --doctool.
         self._any_exit_code = Tool(name, self._find, private_home=True)
+        self._any_ending = Tool(name, self._find, fault=None, private_home=True)
 
     async def prove(self) -> str:
         """Returns its version, once it has accepted a good script and rejected a bad one."""
@@ -79,6 +97,19 @@ class Engine(Tool):
         if not dumped.files:
             raise Refused(f"Godot {self.major} wrote nothing for --doctool. Point {self.variable} at an editor build.")
         return list(dumped.files.values())
+
+    async def properties(self, candidates: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
+        """Each class and property that the engine has registered, and each of the candidates that it takes."""
+        listed = "".join(f"[{owner}]\n{name}=0\n" for owner, name in candidates if name.isidentifier())
+        said = await self.drive("properties.gd", {"candidates.cfg": listed})
+        if "harness ends" not in said.stdout:
+            raise Blocked(f"Godot {self.major} stopped while it listed its properties. {said.stderr.strip()[-300:]}")
+        return set(re.findall(r"^property (\w+) (\w+)\r?$", said.stdout, re.MULTILINE))
+
+    async def drive(self, driver: str, files: dict[str, str], timeout: float = 180) -> ExecResult:
+        """Runs one of our own scripts in a folder that holds the files. What it printed shows how far it got."""
+        own = {f".harness/{driver}": Path(__file__).with_name(driver).read_text(encoding="utf-8")}
+        return await self._any_ending.run([self._windowless, "--script", *own], files=files | own, timeout=timeout)
 
     def _find(self) -> list[str]:
         from platformdirs import user_data_path

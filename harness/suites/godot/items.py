@@ -1,6 +1,5 @@
 """Test items, with any scripts and records that their owner brings in place of generated ones."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,10 +8,22 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
 from harness import InputError, read_models, read_rows, read_text
-from harness.suites.godot.slots import Polarity, Slot
-from harness.suites.godot.tables import BOTH, SCRIPTS, TABLES, Record, Scope, Script, Versions, script_name
+from harness.suites.godot.project import Source, locate
+from harness.suites.godot.tables import (
+    SCRIPTS,
+    TABLES,
+    Polarity,
+    Record,
+    Scope,
+    Slot,
+    script_name,
+    versions_named,
+)
 
 SHIPPED = Path(__file__).with_name("items.jsonl")
+
+_LOOKAHEAD = 100
+"""How far to seek a separate item, so that a long file without one is still read in linear time."""
 
 
 def _topic(value: str) -> str:
@@ -42,38 +53,41 @@ class Item(NamedTuple):
     id: str
     topic: str
     scope: Scope | None
-    scripts: list[Script]
-    """The owner's, if any."""
+    sources: list[Source]
+    """The owner's scripts, if any, in the order of the scope's."""
     records: dict[Slot, Record]
     """The owner's, if any."""
-    negative_topic: str = ""
-    """The next item's, from which negatives are generated."""
+    docs_negative_topic: str = ""
+    """The next item's."""
+    migration_negative_topic: str = ""
+    """That of the next item that is known to be separate, if there is one: a common item shows no migration."""
 
 
 def read_items(path: Path) -> list[Item]:
     rows = list(read_models(path, _Row, aliases={"syntax_scope": "scope", "expected_scope": "scope"}))
     positive_ids: dict[tuple[str, str], str] = {}
+    stated = [_own_files(row, place, path.parent) for row, place in rows]
+    located = iter(locate([file for _, files in stated for file in files]))
     items = []
-    for (row, place), (following, _) in zip(rows, rows[1:] + rows[:1], strict=True):
-        scope, scripts = _own_scripts(row, place, path.parent)
+    for number, (row, place) in enumerate(rows):
+        following = rows[(number + 1) % len(rows)][0]
+        later = (rows[(number + step) % len(rows)][0] for step in range(1, min(len(rows), _LOOKAHEAD)))
+        separate = (each for each in later if (each.scope == "separate" or each.godot3) and each.topic != row.topic)
+        scope, files = stated[number]
+        sources = [next(located) for _ in files]
         records = dict(_own_records(row, path.parent, positive_ids))
-        if records and not scripts:
+        if records and not sources:
             raise InputError(f"{place}: records need the scripts that they speak of: godot3 and godot4, or common.")
         if not records and following.topic == row.topic:
             raise InputError(
                 f"{place}: negatives are made from the next item, so it needs another topic. "
                 "List at least two different items; --only runs one of them."
             )
-        items.append(Item(row.id, row.topic, scope, scripts, records, following.topic))
+        items.append(Item(row.id, row.topic, scope, sources, records, following.topic, next(separate, following).topic))
     return items
 
 
-def versions_named(value: object) -> Versions:
-    """Reads "3.5", "Godot 4" or "3.x, 4.x". What names neither version is for both."""
-    return tuple(sorted({int(major) for major in re.findall(r"(?<![\d.])[34](?!\d)", str(value))})) or BOTH
-
-
-def _own_scripts(row: _Row, place: str, folder: Path) -> tuple[Scope | None, list[Script]]:
+def _own_files(row: _Row, place: str, folder: Path) -> tuple[Scope | None, list[Path]]:
     given = [name for name in ("godot3", "godot4", "common") if getattr(row, name)]
     if not given:
         return row.scope, []
@@ -81,13 +95,14 @@ def _own_scripts(row: _Row, place: str, folder: Path) -> tuple[Scope | None, lis
     needed = [script_name(versions) for versions in SCRIPTS[scope]]
     if given != needed:
         raise InputError(f"{place}: a {scope} item takes {' and '.join(needed)}, but it has {' and '.join(given)}.")
+    files = [folder / getattr(row, name) for name in needed]
     try:
-        scripts = [Script(read_text(folder / getattr(row, script_name(each))), each) for each in SCRIPTS[scope]]
+        empty = [name for name, file in zip(needed, files, strict=True) if not read_text(file).strip()]
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    if empty := next((script for script in scripts if not script.code.strip()), None):
-        raise InputError(f"{place}: {getattr(row, empty.name)} is empty.")
-    return scope, scripts
+    if empty:
+        raise InputError(f"{place}: {getattr(row, empty[0])} is empty.")
+    return scope, files
 
 
 def _own_records(row: _Row, folder: Path, positive_ids: dict[tuple[str, str], str]) -> Iterator[tuple[Slot, Record]]:

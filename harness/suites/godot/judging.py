@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 from harness import Backend, BackendError, Context, HarnessError, Rejected
-from harness.suites.godot import gates
 from harness.suites.godot.settings import Settings
-from harness.suites.godot.tables import Record, Script, Table, Versions, in_words, without_ids
+from harness.suites.godot.tables import Change, Record, Script, Table, Versions, in_words, without_ids
 
 _ANSWER_TOKENS = 64
 """A Korean word can take nine tokens, and some servers wrap it in JSON."""
@@ -18,13 +17,23 @@ class Decision(NamedTuple):
 
 async def decide(ctx: Context, table: Table, written_for: Versions, record: Record, script: Script) -> Decision:
     settings: Settings = ctx.settings
-    if settings.gates and (gate := gates.closed_gate(table, written_for, record, script)):
+    if settings.gates and (gate := closed_gate(table, written_for, record, script)):
         return Decision(False, gate)
     if settings.own_validator:
         question = {"table": table.name, "record": record, "code": script.code, "versions": list(script.versions)}
         return Decision(await _ask_validator(ctx, settings.own_validator, question), "validator")
-    shown = {"table": table.name, "record": without_ids(table, record), "code": script.code}
+    filled = {field: value for field, value in without_ids(table, record).items() if value not in ("", [], {})}
+    shown = {"table": table.name, "record": filled, "code": script.code}
     return Decision(await says_yes(ctx, "godot/judge", **shown, target=in_words(script.versions)), "model")
+
+
+def closed_gate(table: Table, written_for: Versions, record: Record, script: Script) -> str | None:
+    """The first gate that says no, or None if the judge must decide. Neither knows which answer is expected."""
+    if not set(written_for) & set(script.versions):
+        return "version_gate"
+    if table.is_migration and not Change.of(table, record).is_seen_in(script.code):
+        return "evidence_gate"
+    return None
 
 
 async def says_yes(ctx: Context, template: str, **values: object) -> bool:

@@ -1,9 +1,21 @@
-"""One engine's classes and their members, read from its own --doctool dump."""
+"""Each engine's classes and their members, as the engine itself gives them."""
 
+import asyncio
+import contextlib
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, fromstring
+
+from pydantic import TypeAdapter, ValidationError
+
+from harness.suites.godot.engines import ENGINES
+
+GLOBALS = ("@GDScript", "@GlobalScope")
+"""The dumps' names for what belongs to no class."""
 
 _NEVER_TEXT = ("int", "float", "bool", "Callable", "Object")
 
@@ -26,24 +38,33 @@ class Member(NamedTuple):
         return self.required <= len(are_text) <= len(self.parameters) and not misfit
 
 
+@dataclass
 class Reference:
-    def __init__(self, major: int, documents: Iterable[bytes]) -> None:
-        self.major = major
-        self.members: dict[str, list[Member]] = defaultdict(list)
-        self._bases: dict[str, str | None] = {}
-        for document in documents:
-            self._add(fromstring(document))
-        self.members = dict(self.members)
+    major: int
+    bases: dict[str, str | None] = field(default_factory=dict)
+    members: dict[str, list[Member]] = field(default_factory=dict)
+    """By name."""
+    unlisted: set[tuple[str, str]] = field(default_factory=set)
+    """Each class and property that works, whether or not the dump lists it."""
+
+    @classmethod
+    def of(cls, major: int, documents: Iterable[bytes]) -> "Reference":
+        reference = cls(major)
+        for root in map(fromstring, documents):
+            reference.bases[root.attrib["name"]] = root.get("inherits") or None
+            for name, member in _members(root):
+                reference.members.setdefault(name, []).append(member)
+        return reference
 
     def has_class(self, name: str) -> bool:
-        return name in self._bases
+        return name in self.bases
 
     def has_name(self, name: str) -> bool:
-        return name in self._bases or name in self.members
+        return name in self.bases or name in self.members
 
     def ancestry(self, name: str | None) -> list[str]:
         """The class, then each base."""
-        return [name, *self.ancestry(self._bases[name])] if name in self._bases else []
+        return [name, *self.ancestry(self.bases[name])] if name in self.bases else []
 
     def inherited(self, owner: str, name: str) -> list[Member]:
         """The members of that name that every `owner` has."""
@@ -53,23 +74,78 @@ class Reference:
     def in_subclasses(self, owner: str, name: str) -> list[Member]:
         return [member for member in self.members.get(name, ()) if owner in self.ancestry(member.owner)]
 
-    def _add(self, root: Element) -> None:
-        owner = root.attrib["name"]
-        self._bases[owner] = root.get("inherits") or None
-        for method in [*root.iterfind("methods/method"), *root.iterfind("annotations/annotation")]:
-            self.members[method.attrib["name"]].append(_method(owner, method))
-        for signal in root.iterfind("signals/signal"):
-            self.members[signal.attrib["name"]].append(Member(owner, "signal", "Signal"))
-        for value in root.iterfind("members/member"):
-            self.members[value.attrib["name"]].append(Member(owner, "value", _class_of(value)))
-            # Accessors can be called, but the dump does not list them as methods.
-            for role, returns in (("getter", _class_of(value)), ("setter", None)):
-                if accessor := value.get(role):
-                    self.members[accessor].append(Member(owner, "method", returns))
-        constants = root.findall("constants/constant")
-        for name in dict.fromkeys(constant.get(key) for constant in constants for key in ("name", "enum")):
-            if name:
-                self.members[name].append(Member(owner, "value"))
+    def has_unlisted(self, owner: str, name: str) -> bool:
+        return any((each, name) in self.unlisted for each in self.ancestry(owner))
+
+    def former_properties(self, old: "Reference") -> Iterator[tuple[str, str]]:
+        """Each class with each property that it may have had in the older version, and that its dump lacks."""
+        owned = defaultdict(list)
+        for name, members in old.members.items():
+            for member in members:
+                if member.kind == "value" and member.type:
+                    owned[member.owner].append(name)
+        # A class with a wholly new name may stand for any class that its base lost.
+        lost = defaultdict(list)
+        for name in owned:
+            if not self.has_class(name) and not self.has_class(f"{name}3D"):
+                lost[old.bases[name]].append(name)
+        for name in self.bases:
+            formers = [former for former in (name, name.replace("3D", "")) if old.has_class(former)][:1]
+            formers = formers or lost[next(filter(old.has_class, self.ancestry(name)), "")]
+            yield from ((name, each) for former in formers for each in owned[former] if not self.inherited(name, each))
+
+
+References = dict[int, Reference]
+"""By major version."""
+
+_loaded: dict[Path, References] = {}
+
+
+async def load_references() -> References:
+    """The engines must have been proven. Asking them takes seconds, so the user's cache folder keeps the answer."""
+    from platformdirs import user_cache_path
+
+    readers = [Path(__file__).with_name(name).read_bytes() for name in ("reference.py", "properties.gd")]
+    key = repr([*readers, *(engine.proven_version for engine in ENGINES.values())])
+    name = f"godot-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+    cache = user_cache_path("replay-harness", appauthor=False) / name
+    if cache not in _loaded:
+        adapter = TypeAdapter(References)
+        try:
+            _loaded[cache] = adapter.validate_json(cache.read_bytes())
+        except (OSError, ValidationError):
+            _loaded[cache] = await _ask_engines()
+            with contextlib.suppress(OSError):
+                cache.parent.mkdir(parents=True, exist_ok=True)
+                cache.write_bytes(adapter.dump_json(_loaded[cache]))
+    return _loaded[cache]
+
+
+async def _ask_engines() -> References:
+    dumps = await asyncio.gather(*(engine.class_reference() for engine in ENGINES.values()))
+    old, new = map(Reference.of, ENGINES, dumps)
+    old.unlisted, new.unlisted = await asyncio.gather(
+        ENGINES[3].properties([]), ENGINES[4].properties(new.former_properties(old))
+    )
+    return {3: old, 4: new}
+
+
+def _members(root: Element) -> Iterator[tuple[str, Member]]:
+    owner = root.attrib["name"]
+    for method in [*root.iterfind("methods/method"), *root.iterfind("annotations/annotation")]:
+        yield method.attrib["name"], _method(owner, method)
+    for signal in root.iterfind("signals/signal"):
+        yield signal.attrib["name"], Member(owner, "signal", "Signal")
+    for value in root.iterfind("members/member"):
+        yield value.attrib["name"], Member(owner, "value", _class_of(value))
+        # Accessors can be called, but the dump does not list them as methods.
+        for role, returns in (("getter", _class_of(value)), ("setter", None)):
+            if accessor := value.get(role):
+                yield accessor, Member(owner, "method", returns)
+    constants = root.findall("constants/constant")
+    for name in dict.fromkeys(constant.get(key) for constant in constants for key in ("name", "enum")):
+        if name:
+            yield name, Member(owner, "value")
 
 
 def _method(owner: str, method: Element) -> Member:

@@ -5,15 +5,13 @@ from typing import Any
 
 from harness import Context, Rejected, Suite
 from harness.suites.godot.engines import GODOT3, GODOT4
-from harness.suites.godot.exports import EXPORTS, keep, with_identity
 from harness.suites.godot.items import SHIPPED, Item, read_items
 from harness.suites.godot.judging import decide
 from harness.suites.godot.records import check_own_record, generate_record, hard_negative
+from harness.suites.godot.results import EXPORTS, SUMMARY, keep, with_identity
 from harness.suites.godot.scripts import accepted_scripts, classify
 from harness.suites.godot.settings import Settings
-from harness.suites.godot.slots import Slot, generated_slots
-from harness.suites.godot.summary import SUMMARY
-from harness.suites.godot.tables import SCRIPTS, Record, Scope, Script, without_ids
+from harness.suites.godot.tables import SCRIPTS, Record, Scope, Script, Slot, generated_slots, without_ids
 
 suite = Suite(
     "godot",
@@ -30,7 +28,7 @@ async def validate(ctx: Context, case: dict[str, Any]) -> None:
     item: Item = case["item"]
     scope: Scope = item.scope or "separate"
     try:
-        if not item.scripts:
+        if not item.sources:
             scope = await classify(ctx, item)
     finally:
         # Even an item that was never classified shows its cells.

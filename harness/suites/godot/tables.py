@@ -1,13 +1,15 @@
-"""The three JSONL tables, the scripts that their records speak of, and what ties one to the other."""
+"""The three JSONL tables, the scripts that their records speak of, and the slots that pair them."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from harness.suites.godot.evidence import occurs
+from harness.suites.godot.tokens import occurs
 
 Record = dict[str, Any]
 Scope = Literal["common", "separate"]
 Versions = tuple[int, ...]
+Polarity = Literal["pos", "neg", "hard"]
 
 BOTH: Versions = (3, 4)
 OTHER = {3: 4, 4: 3}
@@ -30,6 +32,11 @@ def script_name(versions: Versions) -> str:
 
 def in_words(versions: Versions) -> str:
     return " and ".join(f"Godot {version}" for version in versions)
+
+
+def versions_named(value: object) -> Versions:
+    """Reads "3.5", "Godot 4" or "3.x, 4.x". What names neither version is for both."""
+    return tuple(sorted({int(major) for major in re.findall(r"(?<![\d.])[34](?!\d)", str(value))})) or BOTH
 
 
 class Table(NamedTuple):
@@ -85,25 +92,45 @@ def texts(value: object) -> list[str]:
     return [] if value is None else [str(value)]
 
 
-def missing_docs_evidence(record: Record, script: Script) -> Iterator[str]:
-    if not "".join(texts(record.get("content"))).strip():
-        yield "content is empty: describe the script's purpose, target, input and result."
-    if not any(occurs(text, script.code) for text in texts([record.get("api_symbols"), record.get("code_blocks")])):
-        yield "Nothing in api_symbols or code_blocks occurs in the script."
-
-
-def missing_change_evidence(change: Change, old: Script, new: Script) -> Iterator[str]:
-    before_field, after_field, excluded_field = change.fields
-    quoted = [(before_field, change.before, old), (after_field, change.after, new)]
-    for field, text, script in quoted + [("required_when_seen_in_code", term, old) for term in change.required]:
-        if not occurs(text, script.code):
-            yield f"{field} `{text}` does not occur in the {in_words(script.versions)} script."
-    if occurs(change.before, new.code) and occurs(change.after, old.code):
-        yield f"{before_field} and {after_field} each occur in both scripts. Quote enough to show the change."
-    if change.excluded:
-        yield f"{excluded_field} must be an empty array."
-
-
 def without_ids(table: Table, record: Record) -> Record:
     """An id such as "negative-1" would give the answer away."""
     return record | {table.id_field: "record"} | {field: [] for field, _ in table.references if field in record}
+
+
+class Slot(NamedTuple):
+    """One of an item's records, and the answer that is expected of it on each script."""
+
+    table: Table
+    polarity: Polarity
+    versions: Versions
+    """Of the code that the record is written for. A migration is written for Godot 3 code."""
+    suffix: str = ""
+    """Tells apart several records of one table and polarity."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.polarity}{self.suffix}"
+
+    @property
+    def step(self) -> str:
+        return f"{self.table.name}/{self.name}"
+
+    def expected(self, script: Versions) -> str:
+        return "yes" if self.polarity == "pos" and set(self.versions) & set(script) else "no"
+
+    def applies_to(self, scope: Scope) -> bool:
+        """A common item has no migration of its own."""
+        return scope == "separate" or self.polarity == "neg" or not self.table.is_migration
+
+    def dimensions(self, script: Versions) -> dict[str, Any]:
+        return {"slot": self.name, "version": "both" if script == BOTH else f"g{script[0]}"}
+
+
+def generated_slots(scope: Scope, *, wide: bool) -> list[Slot]:
+    polarities: list[Polarity] = ["pos", "neg", "hard"] if wide else ["pos", "neg"]
+    slots = [
+        Slot(table, polarity, (3,) if table.is_migration else SCRIPTS[scope][0])
+        for polarity in polarities
+        for table in TABLES
+    ]
+    return [*slots, Slot(DOCS, "pos", (4,), "4")] if wide and scope == "separate" else slots

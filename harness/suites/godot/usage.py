@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from harness.suites.godot.reference import Member, Reference
-from harness.suites.godot.tokens import CLOSERS, OPENERS, Token, statements
+from harness.suites.godot.tokens import (
+    Token,
+    arguments_after,
+    bracket_ends,
+    item_starts,
+    statements,
+    text_at,
+    word_after,
+)
 
 _KEYWORDS_BEFORE_VALUES = ("return", "in", "and", "or", "not", "if", "elif", "else", "while", "match", "await")
 
@@ -18,7 +26,7 @@ class Known(NamedTuple):
 class Use(NamedTuple):
     member: Token
     receiver: Known | None
-    arguments: list[bool] | None
+    arguments: tuple[bool, ...] | None
     """For a call, whether each argument is a string literal."""
 
 
@@ -46,7 +54,8 @@ class _Reader:
             for before, name, after in zip([None, *line], line, line[1:], strict=False)
             if after.text == "=" and not (before and before.text in ("var", "const"))
         }
-        self._functions = {name for line in lines if (name := _word_after(line, "func"))}
+        self._functions = {name for line in lines if (name := word_after(line, "func"))}
+        self._attaches_scripts = any(token.text in ("set_script", "script") for line in lines for token in line)
         self._script_base = self._base = "Object"
         self._fields: dict[str, Known | None] = {}
         self._locals: dict[str, Known | None] = {}
@@ -54,19 +63,27 @@ class _Reader:
 
     def read(self, line: list[Token]) -> Iterator[Use]:
         self._enter(line)
-        closers = _closers(line)
+        closers = bracket_ends(line)
         openers = {close: start for start, close in closers.items()}
         values: dict[int, _Value] = {}
         """The expression that ends at each token. A callee's entry holds what the call returns."""
+        path_start = None
+        """Where the `%Unique/Node` that is being read begins."""
         for at, token in enumerate(line):
-            is_call = _text(line, at + 1) == "("
-            if token.kind == "name" and _text(line, at - 1) == ".":
+            is_call = text_at(line, at + 1) == "("
+            if token.text == "%" and at - 1 not in values:
+                path_start = at
+            elif token.text != "/" and text_at(line, at - 1) not in ("%", "/"):
+                path_start = None
+            if token.kind == "name" and path_start is not None:
+                values[at] = _Value(path_start, self._known("Node"))
+            elif token.kind == "name" and text_at(line, at - 1) == ".":
                 start, receiver = values.get(at - 2, _Value(at, None))
-                yield Use(token, receiver, _arguments(line, at + 1, closers) if is_call else None)
+                yield Use(token, receiver, arguments_after(line, at, closers))
                 values[at] = _Value(start, self._member(receiver, token.text, is_call))
             elif token.kind == "name" and token.text not in _KEYWORDS_BEFORE_VALUES:
                 values[at] = _Value(at, self._name(token.text, is_call))
-            elif token.kind == "node" or (token.kind == "string" and _text(line, at - 1) in ("$", "%")):
+            elif token.kind == "node" or (token.kind == "string" and text_at(line, at - 1) in ("$", "%")):
                 values[at] = _Value(at - (token.kind == "string"), self._known("Node"))
             elif token.kind == "string":
                 values[at] = _Value(at, self._known("String") if token.text[0] in "\"'" else None)
@@ -80,39 +97,45 @@ class _Reader:
             self._function_column, self._locals = None, {}
         if column == 0:
             self._base = self._script_base
-        if _word_after(line, "class"):
+        if word_after(line, "class"):
             self._base = "Object"
-        if base := _word_after(line, "extends"):
+        if base := word_after(line, "extends"):
             self._base = base
             if column == 0 and line[0].text != "class":
                 self._script_base = base
+        if line[0].text == "set" and [text_at(line, at) for at in (1, 3, 4)] == ["(", ")", ":"]:
+            self._function_column = column
+            self._locals[line[2].text] = None
         for at, token in enumerate(line):
             if token.text == "func":
                 self._function_column = column if self._function_column is None else self._function_column
                 self._declare_parameters(line, at)
             elif token.text == "for":
-                self._locals[_text(line, at + 1)] = None
+                self._locals[text_at(line, at + 1)] = None
 
     def _declare_parameters(self, line: list[Token], at: int) -> None:
-        is_lambda = _text(line, at + 1) == "("
-        overridden = self._reference.inherited(self._base, _text(line, at + 1))
+        is_lambda = text_at(line, at + 1) == "("
+        is_callback = text_at(line, at + 1).startswith("_")
+        overridden = self._reference.inherited(self._base, text_at(line, at + 1)) if is_callback else []
         engine_types = (overridden[0].parameters or ()) if overridden else ()
-        for number, start in enumerate(_item_starts(line, at + (1 if is_lambda else 2), _closers(line))):
-            stated = _text(line, start + 2) if _text(line, start + 1) == ":" else None
+        for number, start in enumerate(item_starts(line, at + (1 if is_lambda else 2), bracket_ends(line))):
+            stated = text_at(line, start + 2) if text_at(line, start + 1) == ":" else None
             self._locals[line[start].text] = self._known(stated or next(iter(engine_types[number:]), None))
 
     def _declare_variable(self, line: list[Token], values: dict[int, _Value]) -> None:
         for at in (at for at, token in enumerate(line[:-1]) if token.text in ("var", "const")):
-            name, sign, last = line[at + 1].text, _text(line, at + 2), values.get(len(line) - 1)
+            name, sign, last = line[at + 1].text, text_at(line, at + 2), values.get(len(line) - 1)
             known = None
-            if sign == ":" and _text(line, at + 3) != "=":
-                known = self._known(_text(line, at + 3)) if _text(line, at + 4) != "." else None
+            if sign == ":" and text_at(line, at + 3) != "=":
+                known = self._known(text_at(line, at + 3)) if text_at(line, at + 4) != "." else None
+                if known and last and last.start == at + 5 and last.known == Known(known.name, True):
+                    known = last.known
             elif sign == ":=" or (sign == "=" and name not in self._reassigned):
-                if _text(line, len(line) - 2) == "as":
+                if text_at(line, len(line) - 2) == "as":
                     known = self._known(line[-1].text)
                 elif last and last.start == at + 3:
                     known = last.known
-            if known and name in self._reassigned:
+            if known and (name in self._reassigned or self._attaches_scripts):
                 known = self._known(known.name)
             scope = self._fields if self._function_column is None else self._locals
             # Blocks and inner classes are not told apart, so a name declared in two ways is unknown.
@@ -125,7 +148,7 @@ class _Reader:
         if bracket != "(":
             return _Value(start, self._known("Array" if bracket == "[" else "Dictionary"))
         inner = values.get(end - 1)
-        if _text(line, end - 2) == "as":
+        if text_at(line, end - 2) == "as":
             return _Value(start, self._known(line[end - 1].text))
         return _Value(start, inner.known if inner and inner.start == start + 1 else None)
 
@@ -135,7 +158,7 @@ class _Reader:
                 return scope[name]
         if name == "self":
             return self._known(self._base)
-        if self._reference.has_class(name):
+        if name != "Variant" and self._reference.has_class(name):
             return Known(name, True)
         owners = () if name in self._functions else (self._base, "@GDScript", "@GlobalScope")
         return self._type([member for owner in owners for member in self._reference.inherited(owner, name)], is_call)
@@ -153,36 +176,3 @@ class _Reader:
         if name is None or name == "Variant" or not self._reference.has_class(name):
             return None
         return Known(name, "Object" not in self._reference.ancestry(name))
-
-
-def _text(line: list[Token], at: int) -> str:
-    return line[at].text if 0 <= at < len(line) else ""
-
-
-def _word_after(line: list[Token], keyword: str) -> str:
-    return next((_text(line, at + 1) for at, token in enumerate(line) if token.text == keyword), "")
-
-
-def _closers(line: list[Token]) -> dict[int, int]:
-    """Where each bracket closes."""
-    unclosed, closers = [], {}
-    for at, token in enumerate(line):
-        if token.text in OPENERS:
-            unclosed.append(at)
-        elif token.text in CLOSERS and unclosed:
-            closers[unclosed.pop()] = at
-    return closers
-
-
-def _item_starts(line: list[Token], opener: int, closers: dict[int, int]) -> list[int]:
-    starts, at = [], opener + 1
-    while at < closers.get(opener, 0):
-        if at == opener + 1 or line[at - 1].text == ",":
-            starts.append(at)
-        at = closers.get(at, at) + 1
-    return starts
-
-
-def _arguments(line: list[Token], opener: int, closers: dict[int, int]) -> list[bool]:
-    starts = _item_starts(line, opener, closers)
-    return [line[start].kind == "string" and _text(line, start + 1) in (",", ")") for start in starts]
