@@ -70,6 +70,20 @@ def test_a_quotation_must_name_one_value_and_be_whole_words(outcome):
     assert "is not in the utterance" in outcome(utterance, reads(("Premium", "premium"), age=(23, "23")))
 
 
+@pytest.mark.parametrize(
+    ("utterance", "is_golden"),
+    [
+        ("I'm 23 years old and want premium cover. Does that include a dashcam in the car?", False),
+        ("23 years old, premium cover. Is it cheaper with a dashcam, and by how much?", False),
+        ("23 years old, premium cover, cheaper with a dashcam?", False),
+        ("23 years old, premium cover, got a dashcam, price?", True),
+        ("I have a dashcam. Is premium cover cheaper with a dashcam? I'm 23 years old", True),
+    ],
+)
+def test_a_question_is_no_yes(outcome, utterance, is_golden):
+    assert ("golden" if is_golden else "is part of a question") in outcome(utterance)
+
+
 def test_a_brothers_age_does_not_spoil_a_year_of_birth(outcome):
     def extractor(asked):
         age = (23, "born in 2001") if "2001" in message(asked) else (26, "brother is 26")

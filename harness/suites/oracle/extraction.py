@@ -149,8 +149,14 @@ class Extractor:
                 raise Unsupported(reading, claim, f"should name it alone, with one of {', '.join(claim.needed_words)}")
             if not reading.stands_alone(claim):
                 raise Unsupported(reading, claim, "does not spell that out, and holds another argument's")
-        if not doubted:
-            return
+        for claim in reading.claims:
+            # A model takes "does that include a dashcam?" for a yes.
+            if isinstance(claim.value, bool) and wording.only_asks(reading.text, claim.quote):
+                raise Unsupported(reading, claim, "is part of a question, which may say neither yes nor no")
+        if doubted:
+            await self._read_without(ctx, reading, doubted)
+
+    async def _read_without(self, ctx: Context, reading: Reading, doubted: list[Claim]) -> None:
         with ctx.step("without-quotations"):
             again = await self.read(ctx, wording.without(reading.text, [claim.quote for claim in doubted]))
         for claim in doubted:

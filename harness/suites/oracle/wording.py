@@ -11,6 +11,8 @@ _UNSPACED = "\uac00-\ud7a3\u3040-\u30ff\u4e00-\u9fff\u0e00-\u0e7f"
 _NUMBER = r"\d+(?:[.,]\d+)*"
 _WORD = re.compile(rf"{_NUMBER}|[^\W\d_{_UNSPACED}]+|[{_UNSPACED}]")
 _NUMBERS = re.compile(_NUMBER)
+_SENTENCE_END = re.compile(r"(?<=[.!?\n])(?!\d)|(?<=。)")
+_OPENS_A_QUESTION = re.compile(r"\W*(do|does|did|is|are|am|can|could|will|would|should|what if)\b")
 _MONEY = re.compile(
     rf"(?:[$€£¥₩₹]|\b(?:usd|eur|gbp|krw|jpy)) ?{_NUMBER}"
     rf"|(?<![\d.,]){_NUMBER} ?(?:k|m|thousand|million|[십백천만억万千]+)? ?"
@@ -43,6 +45,19 @@ def without(text: str, phrases: Collection[str]) -> str:
                 text = text[: found[at].start()] + text[found[at + len(phrase) - 1].end() :]
                 del said[at:]
     return " ".join(text.split())
+
+
+def only_asks(text: str, phrase: str) -> bool:
+    """Whether the phrase stands only in questions. In "got a dashcam, price?" the question is the last clause."""
+    if "?" not in (text := folded(text)):
+        return False
+    stated = []
+    for sentence in _SENTENCE_END.split(text):
+        if not sentence.endswith("?"):
+            stated.append(sentence)
+        elif not _OPENS_A_QUESTION.match(sentence):
+            stated.append(" ".join(re.split("[,;、]", sentence)[:-1]))
+    return not holds(" ".join(stated), phrase)
 
 
 def numbers(text: str) -> list[Decimal]:
