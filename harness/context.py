@@ -106,9 +106,7 @@ class Context:
         if fields:
             learn_model_fields(fields, self._run.secrets)
         protocol = protocol_of(facts)
-        asked = ModelRequest(
-            protocol, protocol.compose(question), protocol.streaming if self._run.plan.live.stream else {}
-        )
+        asked = ModelRequest.composed(protocol, question, stream=self._run.plan.live.stream)
         templates = [template for message in listed if (template := getattr(message.get("content"), "template", None))]
         response = await case.call(route, asked.seeded(route.service.name), ", ".join(templates) or None)
         return read_reply(protocol, question, response, wanted, check=check)

@@ -52,7 +52,7 @@ class Rejected(Exception):
 
 
 class InvalidReply(Rejected):
-    """`by` is one of truncated, empty, refusal, thinking, choice, json and schema."""
+    """`by` is one of truncated, repetition, empty, refusal, thinking, tool, choice, json and schema."""
 
 
 class Exhausted(Rejected):

@@ -8,8 +8,10 @@ import re
 import ssl
 import time
 import urllib.request
+import weakref
 from collections import Counter
 from collections.abc import AsyncIterable, Mapping
+from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, cast
 
@@ -18,9 +20,11 @@ import httpx
 from httpx_aiohttp import AiohttpTransport
 from httpx_sse import EventSource
 
+from harness.clock import monotonic
 from harness.encoding import MAX_REPLY_BYTES, MEGABYTE, TooDeep, dumps, loads, storable
 from harness.services.protocols.base import MALFORMED, Json, Protocol
-from harness.services.retry import AttemptError, Line, Relay
+from harness.services.pulse import Pulse
+from harness.services.retry import AttemptError, CutStream, Line, NotListening, Relay
 from harness.services.secrets import Secrets
 from harness.services.service import Connection, HttpRequest, Response
 from harness.services.settings import LiveSettings
@@ -43,8 +47,30 @@ _TLS_ADVICE = {
 _MOST_POOLS = 32
 """`httpx.post` makes a TLS context each time, and each context needs a pool."""
 
-_Pool = tuple[str, bytes, Connection | None]
-"""A scheme, a host and port, and a client's own settings."""
+_CLOSED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
+
+_is_reused = ContextVar("is_reused", default=False)
+"""Whether this task's latest connection had served another request."""
+
+
+class _Pool(NamedTuple):
+    scheme: str
+    host: bytes
+    connection: Connection | None
+    keeps_connections: bool = True
+
+
+class _Connector(aiohttp.TCPConnector):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._used: weakref.WeakSet[object] = weakref.WeakSet()
+
+    async def connect(self, *args: Any, **options: Any) -> aiohttp.connector.Connection:
+        _is_reused.set(False)
+        connection = await super().connect(*args, **options)
+        _is_reused.set(connection.protocol in self._used)
+        self._used.add(connection.protocol)
+        return connection
 
 
 class Network:
@@ -68,8 +94,7 @@ class Network:
         try:
             return await self._follow(request)
         except (TimeoutError, httpx.TimeoutException) as error:
-            message = f"Timed out; --timeout is {self._settings.timeout:g} s."
-            raise AttemptError(message, may_have_acted=not isinstance(error, httpx.ConnectTimeout)) from None
+            raise self._timed_out(error, request.pulse) from None
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, ValueError) as error:
             message = f"The request cannot be sent ({type(error).__name__}): check its URL and headers."
             raise AttemptError(message, retry=False, stops_run=False) from None
@@ -80,6 +105,16 @@ class Network:
         while self._pools:
             await self._pools.popitem()[1].aclose()
 
+    def _timed_out(self, error: Exception, pulse: Pulse | None) -> AttemptError:
+        timeout = self._settings.timeout
+        if pulse and pulse.has_stopped:
+            return AttemptError("The server went silent, and no longer lists its models.", seems_hung=True)
+        return AttemptError(
+            f"Timed out; --timeout is {timeout:g} s.",
+            may_have_acted=not isinstance(error, httpx.ConnectTimeout),
+            seems_hung=pulse is not None and pulse.quiet_for() > timeout / 2,
+        )
+
     async def _follow(self, request: HttpRequest) -> Response:
         """Follows redirects on the same origin only, so that no header reaches another host."""
         target, authentication = _parsed(request.url)
@@ -89,7 +124,7 @@ class Network:
             outgoing = httpx.Request(
                 method, target, headers=headers, content=content or None, extensions=self._timeouts
             )
-            response = await self._exchange(outgoing, connection, request.relay)
+            response = await self._exchange(outgoing, connection, request)
             is_redirect = request.follows_redirects and response.status in _REDIRECTS
             if not (location := is_redirect and (response.headers or {}).get("location")):
                 break
@@ -101,24 +136,43 @@ class Network:
                 method, content = "GET", b""
         return response
 
-    async def _exchange(self, request: httpx.Request, connection: Connection | None, relay: Relay | None) -> Response:
-        url, timeout = request.url, self._settings.timeout
+    async def _exchange(self, outgoing: httpx.Request, connection: Connection | None, asked: HttpRequest) -> Response:
+        url = outgoing.url
         if connection and url.scheme == "http":
             connection = connection._replace(tls=None)
-        pool = url.scheme, url.netloc, connection
+        pool = _Pool(url.scheme, url.netloc, connection)
+        _is_reused.set(False)
+        try:
+            return await self._exchange_in(pool, outgoing, asked)
+        except httpx.ConnectError as error:
+            if not (asked.repeatable and _is_reused.get() and isinstance(error.__cause__, _CLOSED)):
+                raise
+        # The server had closed that connection, as llama-server does after a stream. That was no attempt.
+        return await self._exchange_in(pool._replace(keeps_connections=False), outgoing, asked)
+
+    async def _exchange_in(self, pool: _Pool, outgoing: httpx.Request, asked: HttpRequest) -> Response:
+        timeout, relay, pulse = self._settings.timeout, asked.relay, asked.pulse
+        deadline = asyncio.timeout(timeout)
         self._in_use[pool] += 1
         try:
             if pool not in self._pools:
-                self._pools[pool] = _new_pool(connection or Connection(proxy=proxy_for(url)))
+                connection = pool.connection or Connection(proxy=proxy_for(outgoing.url))
+                self._pools[pool] = _new_pool(connection, keeps_connections=pool.keeps_connections)
                 await self._close_spare_pools()
             if relay:
                 relay.begin_attempt()
-            async with asyncio.timeout(timeout) as deadline:
-                response = await self._pools[pool].handle_async_request(request)
+            async with deadline:
+                if pulse:
+                    pulse.begin_wait(deadline)
+                response = await self._pools[pool].handle_async_request(outgoing)
+                # The server has answered, so whatever goes wrong now is no stale connection.
+                _is_reused.set(False)
                 deadline.reschedule(asyncio.get_running_loop().time() + timeout * _SILENCES_IN_ALL)
-                content = await _read(response, relay)
+                content = await _read(response, relay, pulse)
         finally:
             self._in_use[pool] -= 1
+            if pulse:
+                pulse.end_wait(deadline)
         return Response(response.status_code, content.decode(errors="surrogateescape"), response.headers)
 
     async def _close_spare_pools(self) -> None:
@@ -128,13 +182,15 @@ class Network:
                 await self._pools.pop(pool).aclose()
 
 
-async def _read(response: httpx.Response, relay: Relay | None) -> bytearray:
+async def _read(response: httpx.Response, relay: Relay | None, pulse: Pulse | None) -> bytearray:
     content = bytearray()
     if relay and not (response.status_code == 200 and "event-stream" in response.headers.get("content-type", "")):
         relay = None
     try:
         async for chunk in _chunks(response):
             content += chunk
+            if pulse:
+                pulse.heard_at = monotonic()
             if len(content) > MAX_REPLY_BYTES:
                 message = f"The reply is over the limit of {MAX_REPLY_BYTES // MEGABYTE} MB."
                 raise AttemptError(message, response.status_code, retry=False, stops_run=False)
@@ -154,7 +210,7 @@ def proxy_for(url: httpx.URL) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _new_pool(connection: Connection) -> httpx.AsyncBaseTransport:
+def _new_pool(connection: Connection, *, keeps_connections: bool) -> httpx.AsyncBaseTransport:
     """Over aiohttp, which takes under half the CPU of httpx's own pool. It lacks only SOCKS."""
     try:
         tls = connection.tls or _tls_context()
@@ -168,8 +224,9 @@ def _new_pool(connection: Connection) -> httpx.AsyncBaseTransport:
         raise AttemptError("A SOCKS proxy is set. Run `pip install 'httpx[socks]'`.", retry=False) from None
     except (ValueError, httpx.InvalidURL):
         raise AttemptError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a proxy's URL.", retry=False) from None
+    keeping = {"keepalive_timeout": _KEEP_ALIVE_SECONDS} if keeps_connections else {"force_close": True}
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=_KEEP_ALIVE_SECONDS),
+        connector=_Connector(limit=0, ssl=tls, **keeping),
         cookie_jar=aiohttp.DummyCookieJar(),
         max_field_size=_LONGEST_HEADER,
     )
@@ -201,8 +258,9 @@ def _connection_failure(error: BaseException) -> AttemptError:
             error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else error.os_error
         )
         advice = next((advice for sign, advice in _TLS_ADVICE.items() if sign in str(cause)), "")
-        said = "the connection was refused" if isinstance(cause, ConnectionRefusedError) else cause
-        return AttemptError(f"Could not connect: {said}. {advice}".strip(), retry=not advice, may_have_acted=False)
+        if isinstance(cause, ConnectionRefusedError):
+            return NotListening("Could not connect: the connection was refused.", may_have_acted=False)
+        return AttemptError(f"Could not connect: {cause}. {advice}".strip(), retry=not advice, may_have_acted=False)
     return AttemptError(f"The connection broke ({type(error).__name__}).")
 
 
@@ -265,7 +323,10 @@ def model_server_failure(response: Response, key: str, *, route_exists: bool = F
         return AttemptError(f"HTTP 404: {gist} The pod may be stopped or starting, or its port not exposed.", 404)
     is_the_accounts = bool(_WRONG_ACCOUNT.search(str(error)))
     is_the_requests = status not in UNAVAILABLE and (status in ABOUT_THE_REQUEST or _names_wrong_request(error))
-    is_outage = (status in UNAVAILABLE or status >= 500) and not (is_the_accounts or is_the_requests)
+    # 501 says that the server does not offer the route, as llama-server does of embeddings.
+    is_outage = (status in UNAVAILABLE or (status >= 500 and status != 501)) and not (
+        is_the_accounts or is_the_requests
+    )
     if is_outage or "no workers available" in gist.lower():
         return unavailable(response)
     message = f"HTTP {status}: {gist} {_advice(response, gist, key)}".strip()
@@ -284,13 +345,18 @@ def read_model_reply(protocol: Protocol, body: str) -> str:
         _raise_error_in(reply)
         _raise_error_in({"error": protocol.fault(reply)})
         if not has_ended:
-            raise AttemptError("The stream was cut before the reply ended.", 200)
+            raise CutStream("The stream was cut before the reply ended.", 200)
         protocol.answer(reply)
     except TooDeep as error:
         raise AttemptError(f"The reply is over a limit: it is {error}.", 200, retry=False, stops_run=False) from None
     except MALFORMED as error:
         raise not_a_reply(body) from error
     return dumps(reply)
+
+
+def complaint_in(response: Response) -> str:
+    """What a refusal says, after the field that it names, if any."""
+    return f"{(_error_in(_json(response.body)) or {}).get('param') or ''} {_gist(response.body)}"
 
 
 def not_a_reply(body: str) -> AttemptError:

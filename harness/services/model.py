@@ -1,23 +1,26 @@
 """Asking a model: the request, and the server that answers it."""
 
+import asyncio
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from harness.encoding import dumps, loads
 from harness.errors import Refused
 from harness.events import Facts
-from harness.services import web
+from harness.services import ollama, pulse, web
+from harness.services.fitting import Concession, conceded, concession_for, fitted
 from harness.services.protocols import CHAT, PROTOCOLS, STORED_AS
 from harness.services.protocols.base import MALFORMED, Json, Protocol, Question
 from harness.services.protocols.openai_chat import DIALECTS
+from harness.services.pulse import Pulse
 from harness.services.replies import Schema
-from harness.services.retry import AttemptError, Attempts
-from harness.services.service import SCRIPTED, TIMING, Declared, HttpRequest, Registry, Request, Response, Service
-from harness.services.settings import DEFAULT, Address, stated_settings, variable
+from harness.services.retry import AttemptError, Attempts, CutStream, Relay, logger
+from harness.services.service import SCRIPTED, TIMING, Declared, HttpRequest, Registry, Request, Response, Send, Service
+from harness.services.settings import DEFAULT, Address, is_a_providers, stated_settings, variable
 
 TEMPERATURE = 0.7
 """What Qwen advises with thinking off."""
@@ -27,6 +30,7 @@ _SCRIPTED_OWNER = "scripted"
 """A server that gives this as `owned_by` is labelled scripted wherever its answers show."""
 _FIRST_NEW_VLLM = (0, 12)
 """From this version on, vLLM silently ignores `guided_choice`."""
+_CONTEXT_LENGTH = re.compile(r'"(?:max_model_len|n_ctx)":\s*(\d+)')
 _PASSED_ON = ("anthropic-beta", "anthropic-version", "openai-beta")
 """A client's headers that are safe at another host than the one that it named."""
 
@@ -38,6 +42,14 @@ class ModelRequest(NamedTuple):
     """The fields that ask for a stream. That is how a reply travels, and no part of the call's identity."""
     written: HttpRequest | None = None
     """As a client of the code's own wrote it."""
+    question: Question | None = None
+    """What the fields were composed from, where no client wrote them."""
+    seed: int | None = None
+    """The one that follows from the call's place."""
+
+    @classmethod
+    def composed(cls, protocol: Protocol, question: Question, *, stream: bool) -> "ModelRequest":
+        return cls(protocol, protocol.compose(question), protocol.streaming if stream else {}, None, question)
 
     @classmethod
     def of(cls, http: HttpRequest) -> "ModelRequest | None":
@@ -51,17 +63,41 @@ class ModelRequest(NamedTuple):
                     return cls(protocol, *found, http) if found else None
         return None
 
+    @property
+    def model(self) -> str:
+        return str(self.fields.get("model") or "")
+
     def request(self, service: str, stored_fields: Json | None = None) -> Request:
         return Request(self.protocol.kind, service, self.protocol.target, dumps(stored_fields or self.fields), self)
 
     def seeded(self, service: str) -> Request | Callable[[int], Request]:
         """The request for any seed, where its protocol takes one."""
-        protocol, fields, streaming, written = self
-        if not protocol.takes_seed:
+        if not self.protocol.takes_seed:
             return self.request(service)
-        return lambda seed: ModelRequest(protocol, protocol.with_seed(fields, seed), streaming, written).request(
-            service
-        )
+        return lambda seed: self.with_seed(seed).request(service)
+
+    def with_seed(self, seed: int) -> "ModelRequest":
+        protocol, fields, streaming, written, question, _ = self
+        if not protocol.takes_seed:
+            return self
+        return ModelRequest(protocol, protocol.with_seed(fields, seed), streaming, written, question, seed)
+
+    def on_the_wire(self) -> tuple[str, Json]:
+        """The route and the body. A client's request goes as it was written, and ours as its server needs it."""
+        protocol, fields = self.protocol, self.fields
+        if self.question:
+            if (suited := fitted(protocol, self.question)) != self.question:
+                fields = protocol.compose(suited)
+                fields = fields if self.seed is None else protocol.with_seed(fields, self.seed)
+            fields = {name: value for name, value in fields.items() if value is not None}
+        return protocol.on_the_wire(fields, self.streaming)
+
+    def callers_fields(self) -> set[str]:
+        """Any other was added by the harness."""
+        if self.written:
+            return set(loads(self.written.content.decode("utf-8-sig")))
+        given = set(self.question.fields if self.question else self.fields)
+        return given | {"reasoning"} if "reasoning_effort" in given else given
 
 
 class _ModelServer(Service):
@@ -73,14 +109,21 @@ class _ModelServer(Service):
         super().__init__(declared, registry)
         self._answering: set[str] = set()
         self._dialect = "generic"
+        self._pulse: Pulse | None = None
+        self._context_check = ollama.ContextCheck(lambda http: registry.network.send(http))
+
+    @property
+    def parts(self) -> SplitResult:
+        raise NotImplementedError
 
     async def send(self, request: Request, attempts: Attempts) -> Response:
         asked: ModelRequest = request.outgoing
-        http = self._addressed(asked)
-        line = self.registry.network.line(self.name, urlsplit(http.url).netloc)
-        probe = functools.partial(self._probe, asked) if asked.protocol.kind == "chat" else None
-        attempt = functools.partial(self._attempt, asked.protocol, http, records_errors=request.records_errors)
-        return await line.call(attempt, attempts, probe=probe, relay=http.relay)
+        if asked.question and self._dialect == "ollama":
+            ollama.refuse_what_it_ignores(asked.protocol, asked.question)
+        line = self.registry.network.line(self.name, self.parts.netloc)
+        attempt = functools.partial(self._attempt, asked, records_errors=request.records_errors)
+        probe = functools.partial(self._probe, asked)
+        return await line.call(attempt, attempts, probe=probe, relay=self._relay(asked))
 
     def stored(self, response: Response) -> Response:
         if response.status == 200:
@@ -91,48 +134,88 @@ class _ModelServer(Service):
         """A model's request says all that its answer depends on."""
         return bool(self.declared.reuse)
 
-    def _addressed(self, asked: ModelRequest) -> HttpRequest:
+    def _relay(self, asked: ModelRequest) -> Relay | None:
+        return None
+
+    async def _exchange(self, asked: ModelRequest, send: Send) -> tuple[HttpRequest, Response]:
+        """What was sent, and what came back."""
         raise NotImplementedError
 
-    def _not_answered(self, response: Response, url: str) -> Response:
+    def _not_answered(self, response: Response, url: str, model: str) -> Response:
         """Raises AttemptError, unless the code is to be told the response."""
         raise NotImplementedError
 
-    async def _attempt(self, protocol: Protocol, http: HttpRequest, *, records_errors: bool = False) -> Response:
-        from harness.services.http import read_model_reply
-
+    async def _attempt(self, asked: ModelRequest, *, records_errors: bool = False) -> Response:
         network = self.registry.network
-        response = await (web.whatever_comes(network, http) if records_errors else network.send(http))
+        send = functools.partial(web.whatever_comes, network) if records_errors else network.send
+        http, response = await self._exchange(asked, send)
         if response.status != 200:
-            return web.told_response(response) if records_errors else self._not_answered(response, http.url)
-        reply = Response(200, read_model_reply(protocol, response.body))
+            if records_errors:
+                return web.told_response(response)
+            return self._not_answered(response, http.url, asked.model)
+        reply = Response(200, self._whole_reply(asked, response.body))
         if timing := http.relay and http.relay.timing():
             reply.headers = {"content-type": "application/json", TIMING: timing}
+        if self._dialect == "ollama":
+            read = reply.answer(asked.protocol).usage.prompt_tokens or 0
+            await self._context_check.check(http, asked.protocol, asked.fields, read)
         self._answering.add(http.url)
         return reply
 
+    def _whole_reply(self, asked: ModelRequest, body: str) -> str:
+        from harness.services.http import read_model_reply
+
+        try:
+            return read_model_reply(asked.protocol, body)
+        except CutStream:
+            aborted = self._dialect == "ollama" and ollama.aborted_reply(asked.protocol, body, asked.model)
+            if not aborted:
+                raise
+            return dumps(aborted)
+
     async def _probe(self, like: ModelRequest) -> None:
-        greeting = [{"role": "user", "content": "Hi"}]
-        smallest = Question(like.fields.get("model", ""), self._dialect, greeting, 1, None, None, None, False, {})
-        fields = like.protocol.compose(smallest)
-        body = dumps(like.protocol.on_the_wire(fields, {})[1]).encode()
-        written = like.written and like.written._replace(content=body, relay=None)
-        await self._attempt(like.protocol, self._addressed(ModelRequest(like.protocol, fields, {}, written)))
+        protocol, model = like.protocol, like.model
+        if protocol.kind == "chat":
+            greeting = [{"role": "user", "content": "Hi"}]
+            question = Question(model, self._dialect, greeting, 1, None, None, None, False, {})
+            smallest = ModelRequest.composed(protocol, question, stream=False)
+        else:
+            smallest = ModelRequest(protocol, {"model": model, "input": ["Hi"]}, {})
+        body = dumps(smallest.on_the_wire()[1]).encode()
+        await self._attempt(smallest._replace(written=like.written and like.written._replace(content=body, relay=None)))
+
+    def _watched(self, http: HttpRequest) -> HttpRequest:
+        if self._pulse is None and not is_a_providers(self.parts.hostname or ""):
+            self._pulse = Pulse()
+            send = self.registry.network.send
+            self.registry.start(self._pulse.watch(lambda: pulse.is_gone(send, http, self._dialect)))
+        return http._replace(repeatable=True, pulse=self._pulse)
 
 
 class ModelEndpoint(_ModelServer):
     """An endpoint, which has an address and a key of its own."""
 
+    def __init__(self, declared: Declared, registry: Registry) -> None:
+        super().__init__(declared, registry)
+        self._listing = ""
+        """What the server said when it was asked for its models."""
+        self._concessions: dict[str, dict[str, Concession]] = {}
+        """By model, and then by field."""
+
     @functools.cached_property
     def address(self) -> Address:
         return self.registry.address(self.declared)
 
+    @property
+    def parts(self) -> SplitResult:
+        return self.address.parts
+
     async def identify(self, attempts: Attempts, recorded: Facts | None) -> Facts:
         """Asks the server what it is. A recorded model settles the choice among several."""
         line = self.registry.network.line(self.name, self.address.parts.netloc)
-        owners = await line.call(self._owners, attempts)
+        owners = await line.call(self._owners, attempts, probe=self._owners)
         model = self.address.model or self._choose_model(owners, (recorded or {}).get("model"))
-        dialect = self.address.dialect or _dialect_of([owners.get(model, ""), *owners.values()])
+        dialect = self.address.dialect or _dialect_of(owners, model)
         # Old and new vLLM list their models alike; only /version, where it is exposed, tells them apart.
         may_be_old = dialect == "vllm" and not self.address.dialect and self.address.runpod != "serverless"
         self._dialect = "vllm-old" if may_be_old and await line.call(self._is_old_vllm, attempts) else dialect
@@ -141,6 +224,12 @@ class ModelEndpoint(_ModelServer):
             facts["protocol"] = self.address.protocol.name
         facts["follows_project"] = self._project_model() in (None, model)
         return facts | await super().identify(attempts, recorded)
+
+    async def context_length(self, model: str) -> int | None:
+        """In tokens, where the server states it."""
+        if self._dialect == "ollama":
+            return await self._context_check.length(self._to("/models", "GET", {}), model)
+        return max(map(int, _CONTEXT_LENGTH.findall(self._listing)), default=None)
 
     def change_since(self, recorded: Facts) -> str | None:
         """A model that a flag or a variable chose over the project's is no concern of the project."""
@@ -172,13 +261,36 @@ class ModelEndpoint(_ModelServer):
             return recorded
         return recorded | {"model": model, "answered_by": model}
 
-    def _addressed(self, asked: ModelRequest) -> HttpRequest:
-        route, body = asked.protocol.on_the_wire(asked.fields, asked.streaming)
+    async def _exchange(self, asked: ModelRequest, send: Send) -> tuple[HttpRequest, Response]:
+        """A refusal of a field that the harness added is no attempt. What works instead is learnt."""
+        from harness.services.http import ABOUT_THE_REQUEST, complaint_in
+
+        route, wanted = asked.on_the_wire()
+        model = asked.model
+        trying = self._concessions.get(model, {})
+        while True:
+            body = conceded(wanted, trying, asked.callers_fields()) if trying else wanted
+            response = await send(http := self._addressed(asked, route, body))
+            is_refusal = response.status in ABOUT_THE_REQUEST
+            concession = is_refusal and concession_for(complaint_in(response), body, asked.callers_fields())
+            if not concession:
+                break
+            trying = trying | {concession.field: concession}
+        if trying and response.status == 200:
+            self._learn(model, trying)
+        return http, response
+
+    def _learn(self, model: str, concessions: Mapping[str, Concession]) -> None:
+        known = self._concessions.setdefault(model, {})
+        for field in (concessions.keys() - known.keys()) & {"temperature", "seed"}:
+            logger.warning("The endpoint %r refuses `%s` for %r, so that is left out.", self.name, field, model)
+        known |= concessions
+
+    def _addressed(self, asked: ModelRequest, route: str, body: Json) -> HttpRequest:
         theirs = asked.written.headers if asked.written else {}
         headers = {"content-type": "application/json"} | {name: theirs[name] for name in _PASSED_ON if name in theirs}
-        return self._to(route, "POST", headers, dumps(body).encode())._replace(
-            connection=asked.written and asked.written.connection
-        )
+        http = self._to(route, "POST", headers, dumps(body).encode())
+        return http._replace(connection=asked.written.connection) if asked.written else http
 
     def _to(self, route: str, method: str, headers: Mapping[str, str], content: bytes = b"") -> HttpRequest:
         address = self.address
@@ -186,10 +298,16 @@ class ModelEndpoint(_ModelServer):
         if address.parts.query:
             url += ("&" if "?" in route else "?") + address.parts.query
         sent = {**address.protocol.headers, **headers, **address.headers}
-        return HttpRequest(method, url, sent, content, follows_redirects=True)
+        return self._watched(HttpRequest(method, url, sent, content, follows_redirects=True))
 
-    def _not_answered(self, response: Response, url: str) -> NoReturn:
-        raise self._failure(response, url)
+    def _not_answered(self, response: Response, url: str, model: str) -> NoReturn:
+        failure = self._failure(response, url)
+        with contextlib.suppress(*MALFORMED):
+            listed = self.address.protocol.models(loads(self._listing))
+            is_about_it = model in response.body and not failure.retry
+            if is_about_it and listed and not listed.keys() & {model, f"{model}:latest"}:
+                failure.args = (f"{failure} It does not list the model {model!r}, but {_some_of(listed)}.",)
+        raise failure
 
     def _failure(self, response: Response, url: str) -> AttemptError:
         from harness.services.http import model_server_failure
@@ -212,6 +330,7 @@ class ModelEndpoint(_ModelServer):
             if has_no_list:
                 failure.args = (f"{failure} If the server has no /v1/models, set {variable(self.name, 'model')}.",)
             raise failure
+        self._listing = response.body
         try:
             return self.address.protocol.models(loads(response.body))
         except MALFORMED as error:
@@ -222,7 +341,7 @@ class ModelEndpoint(_ModelServer):
             return next(iter(owners))
         if recorded and (recorded in owners or not owners):
             return recorded
-        offer = f"offers {len(owners)} models ({', '.join(list(owners)[:8])})" if owners else "lists no model"
+        offer = f"offers {len(owners)} models ({_some_of(owners)})" if owners else "lists no model"
         raise Refused(f"The endpoint {self.name!r} {offer}. Set {variable(self.name, 'model')}.")
 
     async def _is_old_vllm(self) -> bool:
@@ -237,9 +356,16 @@ class ModelEndpoint(_ModelServer):
         return version is not None and tuple(map(int, version.groups())) < _FIRST_NEW_VLLM
 
 
-def _dialect_of(owners: list[str]) -> str:
-    known = (name for owner in owners for name, dialect in DIALECTS.items() if owner.lower() in dialect.owners)
+def _dialect_of(owners: dict[str, str], model: str = "") -> str:
+    if ollama.is_its_listing(owners):
+        return "ollama"
+    in_order = [owners.get(model, ""), *owners.values()]
+    known = (name for owner in in_order for name, dialect in DIALECTS.items() if owner.lower() in dialect.owners)
     return next(known, "generic")
+
+
+def _some_of(models: Collection[str]) -> str:
+    return ", ".join(list(models)[:8]) + (" and others" if len(models) > 8 else "")
 
 
 def _who(model: str, dialect: str, owners: dict[str, str]) -> str:
@@ -264,30 +390,43 @@ class Captured(Declared):
 class OwnServer(_ModelServer):
     """The request goes out as the code wrote it, with the code's own key."""
 
+    @property
+    def parts(self) -> SplitResult:
+        parts: SplitResult = self.declared.parts
+        return parts
+
     async def identify(self, attempts: Attempts, recorded: Facts | None) -> Facts:
         """Only a server on this machine can be the scripted one, so no other is asked."""
-        parts = self.declared.parts
-        if parts.hostname not in ("127.0.0.1", "localhost"):
+        if self.parts.hostname not in ("127.0.0.1", "localhost"):
             return {}
         try:
-            listed = await self.registry.network.send(
-                HttpRequest("GET", f"{parts.scheme}://{parts.netloc}/v1/models", {})
-            )
-        except AttemptError:
+            async with asyncio.timeout(pulse.PING_SECONDS):
+                listed = await self.registry.network.send(
+                    HttpRequest("GET", f"{self.parts.scheme}://{self.parts.netloc}/v1/models", {})
+                )
+        except (AttemptError, TimeoutError):
             return recorded or {}
         with contextlib.suppress(*MALFORMED):
-            if _SCRIPTED_OWNER in CHAT.models(loads(listed.body)).values():
+            owners = CHAT.models(loads(listed.body))
+            self._dialect = _dialect_of(owners)
+            if _SCRIPTED_OWNER in owners.values():
                 return {"answered_by": SCRIPTED}
         return {}
 
     def location(self, request: Request) -> str:
         return str(request.outgoing.written.url).partition("?")[0]
 
-    def _addressed(self, asked: ModelRequest) -> HttpRequest:
-        assert asked.written is not None
-        return asked.written
+    def _relay(self, asked: ModelRequest) -> Relay | None:
+        return asked.written and asked.written.relay
 
-    def _not_answered(self, response: Response, url: str) -> Response:
+    async def _exchange(self, asked: ModelRequest, send: Send) -> tuple[HttpRequest, Response]:
+        assert asked.written is not None
+        response = await send(self._watched(asked.written))
+        if ollama.FINGERPRINT in response.body[:400]:
+            self._dialect = "ollama"
+        return asked.written, response
+
+    def _not_answered(self, response: Response, url: str, model: str) -> Response:
         from harness.services.http import ABOUT_THE_REQUEST, model_server_failure
 
         failure = model_server_failure(response, "the key that the code sends", route_exists=url in self._answering)

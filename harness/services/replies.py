@@ -1,5 +1,6 @@
 """What `ctx.chat` returns, and the checks that a reply must pass whatever the server made of its constraints."""
 
+import contextlib
 import functools
 import json
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,11 @@ from harness.services.protocols.base import CHOICE_KEY, Answer, Protocol, Questi
 from harness.services.service import Response
 
 _IGNORED = "The server probably ignored the constraint; `harness doctor` checks that."
+_MAY_IGNORE_TOOL_CHOICE = ("ollama", "llamacpp")
 _PROBLEMS_SHOWN = 5
+_ENDLESS_SPACE = 24
+"""More than any indentation."""
+_NO_ANY_WHITESPACE = """--structured-outputs-config '{"backend": "xgrammar", "disable_any_whitespace": true}'"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +66,7 @@ def read_reply(
         text = text.partition("</think>")[2].lstrip()
     if check:
         _check_ending(protocol, question, answer, text)
+        _check_demanded_tool(question, answer, text)
         tool_calls = [
             call._replace(arguments=parsed(call.arguments, f"The call of {call.name}")) for call in answer.tool_calls
         ]
@@ -75,11 +81,42 @@ def read_reply(
 
 
 def _check_ending(protocol: Protocol, question: Question, answer: Answer, text: str) -> None:
+    ending, tokens = answer.finish_reason, answer.usage.completion_tokens
     may_hide_it = question.dialect in protocol.hides_truncation
-    if answer.finish_reason == "length" or (may_hide_it and answer.usage.completion_tokens == question.max_tokens):
-        _invalid("truncated", "The reply was truncated at the token cap; max_tokens raises it.", text.rstrip())
-    if answer.refusal or answer.finish_reason == "content_filter":
-        _invalid("refusal", f"The model or its filter refused: {answer.refusal or answer.finish_reason}", text)
+    is_capped = ending == "length" or (may_hide_it and tokens == question.max_tokens)
+    if is_capped and not _is_complete(question, answer, text):
+        _invalid("truncated", _why_truncated(question, text), text.rstrip())
+    # Ollama gives no reason, and no token counts.
+    if ending == "repetition" or (question.dialect == "ollama" and (ending is None or answer.usage[:2] == (0, 0))):
+        _invalid("repetition", "The server aborted the reply, since the model kept repeating itself.", text.rstrip())
+    if answer.refusal or ending == "content_filter":
+        _invalid("refusal", f"The model or its filter refused: {answer.refusal or ending}", text)
+
+
+def _is_complete(question: Question, answer: Answer, text: str) -> bool:
+    """Whether the constraint allows nothing more, so that the token cap cut off only the end-of-text token."""
+    if answer.tool_calls or (question.choices is None and question.schema is None):
+        return False
+    if text.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            loads(text)
+            return True
+    return [word for word in question.choices or () if word.startswith(text.strip())] == [text.strip()]
+
+
+def _why_truncated(question: Question, text: str) -> str:
+    is_constrained = question.schema is not None or question.choices is not None or question.demanded_tools()
+    if not (is_constrained and len(text) - len(text.rstrip()) >= _ENDLESS_SPACE):
+        return "The reply was truncated at the token cap; max_tokens raises it."
+    advice = f" Start vLLM with {_NO_ANY_WHITESPACE}." if question.dialect == "vllm" else ""
+    return f"The reply ran on in white space up to the token cap, so a higher cap would not help.{advice}"
+
+
+def _check_demanded_tool(question: Question, answer: Answer, text: str) -> None:
+    demanded = question.dialect in _MAY_IGNORE_TOOL_CHOICE and question.demanded_tools()
+    if demanded and not any(call.name in demanded for call in answer.tool_calls):
+        called = ", ".join(call.name for call in answer.tool_calls) or "nothing"
+        _invalid("tool", f"It should call {' or '.join(demanded)}, but called {called}.", text)
 
 
 def _check_text(answer: Answer, text: str) -> None:

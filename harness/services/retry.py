@@ -49,6 +49,7 @@ class AttemptError(Exception):
         retry_after: float = 0,
         stops_run: bool = True,
         may_have_acted: bool = True,
+        seems_hung: bool = False,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -58,6 +59,16 @@ class AttemptError(Exception):
         """Of one that no retry can help: whether every other request would meet it too."""
         self.may_have_acted = may_have_acted
         """False if the service is known to have done nothing with the request."""
+        self.seems_hung = seems_hung
+        """The call timed out, and meanwhile the server sent nothing to any other."""
+
+
+class NotListening(AttemptError):
+    pass
+
+
+class CutStream(AttemptError):
+    """The response ended as it should, but the reply in it had not."""
 
 
 class Relay(Protocol):
@@ -126,7 +137,7 @@ class Line:
         repeatable: whether the request may be sent again after the service may have acted on it.
         """
         try:
-            return await self._try(attempt, attempts)
+            return await self._try(attempt, attempts, probe)
         except AttemptError as error:
             first = [error]
         answers_before = self._answers
@@ -135,7 +146,7 @@ class Line:
             # Most calls need no retry, so tenacity is only set up now, and is handed the first failure.
             if first:
                 raise first.pop()
-            return await self._try(attempt, attempts)
+            return await self._try(attempt, attempts, probe)
 
         def is_retried(error: BaseException) -> bool:
             return isinstance(error, AttemptError) and error.retry and not why_not_again(error)
@@ -166,13 +177,13 @@ class Line:
             raise self._blocked(str(error)) from None
         return answer
 
-    async def _try(self, attempt: Callable[[], Awaitable[T]], attempts: Attempts) -> T:
+    async def _try(self, attempt: Callable[[], Awaitable[T]], attempts: Attempts, probe: Probe | None) -> T:
         if self._gap or self._paused_until > monotonic():
             await self._wait_for_turn()
         if self._down.is_set():
             raise self._blocked(self._cause)
         attempts.begin()
-        sent_at = monotonic()
+        sent_at, answers_before = monotonic(), self._answers
         try:
             answer = await attempt()
         except AttemptError as error:
@@ -181,6 +192,8 @@ class Line:
             attempts.failed(error)
             if error.retry:
                 self._note_failure(error, sent_at)
+            if error.seems_hung and probe and not self._settings.wait:
+                await self._note_hang(error, answers_before, probe)
             raise
         self._note_answer()
         return answer
@@ -203,18 +216,27 @@ class Line:
             self._gap = max(self._least_gap, min(max(self._gap * 2, settings.backoff / 10), _LONGEST_BACKOFF))
             self._paused_until = now + (error.retry_after or settings.backoff)
 
+    async def _note_hang(self, error: AttemptError, answers_before: int, probe: Probe) -> None:
+        """Each retry would wait as long again, so the smallest request decides at once."""
+        async with self._probing:
+            if self._answers == answers_before and not self._down.is_set():
+                await self._decide_if_down(error, probe)
+
     async def _note_lost_call(self, error: AttemptError, answers_before: int, probe: Probe | None) -> None:
         """Calls that fail for their own reasons come first in a resumed run, and must not stop it each time."""
         async with self._probing:
             if self._answers != answers_before or self._down.is_set():
                 return
             self._lost_calls += 1
-            if self._lost_calls < _LOST_CALLS_WHEN_DOWN:
-                return
-            if probe and error.status in _PERHAPS_THE_CALLS_FAULT and await self._is_up(probe):
-                self._note_answer()
-            if self._answers == answers_before:
-                self._go_down(str(error))
+            if self._lost_calls >= _LOST_CALLS_WHEN_DOWN:
+                await self._decide_if_down(error, probe if error.status in _PERHAPS_THE_CALLS_FAULT else None)
+
+    async def _decide_if_down(self, error: AttemptError, probe: Probe | None) -> None:
+        answers_before = self._answers
+        if probe and await self._is_up(probe):
+            self._note_answer()
+        if self._answers == answers_before:
+            self._go_down(str(error))
 
     async def _is_up(self, probe: Probe) -> bool:
         await self._wait_for_turn()

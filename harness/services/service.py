@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import ssl
 
     from harness.services.http import Network
+    from harness.services.pulse import Pulse
     from harness.services.retry import Attempts, Relay
 
 S = TypeVar("S", bound="Service")
@@ -105,6 +106,12 @@ class HttpRequest(NamedTuple):
     stored_as: str | None = None
     """The path and query by which the call is known, where those of `url` depend on the machine."""
     relay: "Relay | None" = None
+    repeatable: bool = False
+    """It may be sent again, even if the service has acted on it."""
+    pulse: "Pulse | None" = None
+
+
+Send = Callable[[HttpRequest], Awaitable[Response]]
 
 
 class Call(NamedTuple):

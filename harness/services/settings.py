@@ -267,7 +267,7 @@ def locate(name: str, declared: EndpointSettings, settings: LiveSettings) -> Add
     parts = parse_url(stated.base_url, f"The base URL of the endpoint {name!r}")
     protocol = PROTOCOLS[stated.protocol] if stated.protocol else _protocol_at(parts)
     key_variable = _key_variable(name, parts, usual or None)
-    runpod = _kind_of_runpod(parts.hostname or "")
+    runpod = kind_of_runpod(parts.hostname or "")
     root = parts._replace(path=_api_path(parts, protocol, serverless=runpod == "serverless"), query="").geturl()
     headers = key_headers(key_variable, protocol, parts)
     return Address(parts, root, protocol, stated.model, stated.dialect, key_variable, headers, runpod)
@@ -281,7 +281,12 @@ def _protocol_at(parts: SplitResult) -> Protocol:
     return CHAT if "/openai" in path else PROTOCOLS[_PROVIDER_PROTOCOLS.get(parts.hostname or "", CHAT.name)]
 
 
-def _kind_of_runpod(host: str) -> Literal["pod", "serverless", "balancer"] | None:
+def is_a_providers(host: str) -> bool:
+    """Many machines answer there, so one silent call says nothing of the next."""
+    return any(re.fullmatch(provider, host) for provider in _PROVIDER_KEYS)
+
+
+def kind_of_runpod(host: str) -> Literal["pod", "serverless", "balancer"] | None:
     if host.endswith(".proxy.runpod.net"):
         return "pod"
     if host == "api.runpod.ai":

@@ -24,6 +24,8 @@ Files = Mapping[str, str | bytes | Path]
 """Names in the working folder, and their content. A Path is read."""
 
 _INLINE_BYTES = MEGABYTE
+_WINDOWS_CRASHES = range(0xC000_0000, 0xD000_0000)
+"""Windows has no signals. A program that crashes there exits with the status of its exception."""
 _UNSPEAKABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
@@ -41,6 +43,8 @@ class ExecResult:
 def hung_or_crashed(result: ExecResult) -> str | None:
     if result.timed_out:
         return "timed out"
+    if result.exit_code in _WINDOWS_CRASHES:
+        return f"crashed with the status 0x{result.exit_code:X}"
     return f"was ended by signal {-result.exit_code}" if result.exit_code < 0 else None
 
 

@@ -66,6 +66,8 @@ class WebService(Service):
 
         asked: WebRequest = request.outgoing
         http, network = self._addressed(asked), self.registry.network
+        repeatable = asked.idempotent or http.method in _IDEMPOTENT or "idempotency-key" in http.headers
+        http = http._replace(repeatable=repeatable)
 
         async def attempt() -> Response:
             if request.records_errors:
@@ -75,7 +77,6 @@ class WebService(Service):
                 raise unavailable(response)
             return told_response(response)
 
-        repeatable = asked.idempotent or http.method in _IDEMPOTENT or "idempotency-key" in http.headers
         line = network.line(self.name, urlsplit(http.url).netloc)
         return await line.call(attempt, attempts, repeatable=repeatable, relay=http.relay)
 

@@ -1,4 +1,7 @@
-"""Scripted servers that take requests as each real server is documented to: what it honours, ignores and refuses."""
+"""Scripted servers that take requests as each real server is documented to: what it honours, ignores and refuses.
+
+Those of llama.cpp and Ollama show the thinking switch, which the small real model cannot.
+"""
 
 import json
 import re
@@ -50,16 +53,13 @@ def _template_thinks(body):
     return body.get("chat_template_kwargs", {}).get("enable_thinking", True)
 
 
-def _vllm(version, words_in):
-    def script(asked):
-        body = asked.body
-        if asked.path == "/version":
-            return Raw(200, {"version": version})
-        if "stream_options" in body and not body.get("stream"):
-            return error(400, "Stream options can only be defined when `stream=True`.")
-        return _answer(body, words_in(body), thinks=_template_thinks(body), reasoning="reasoning")
-
-    return script
+def _old_vllm(asked):
+    body = asked.body
+    if asked.path == "/version":
+        return Raw(200, {"version": "0.9.2"})
+    if "stream_options" in body and not body.get("stream"):
+        return error(400, "Stream options can only be defined when `stream=True`.")
+    return _answer(body, body.get("guided_choice"), thinks=_template_thinks(body))
 
 
 def _llamacpp(asked):
@@ -75,6 +75,8 @@ def _sglang(asked):
 
 
 def _ollama(asked):
+    if asked.path == "/api/ps":
+        return Raw(404)
     assert "max_tokens" in asked.body, "Ollama ignores any other cap"
     return _answer(asked.body, None, thinks=asked.body.get("reasoning_effort") != "none", reasoning="reasoning")
 
@@ -95,8 +97,7 @@ def _openai(asked):
 
 
 IMITATIONS = {
-    "vllm": ("vllm", _vllm("0.13.0", lambda body: body.get("structured_outputs", {}).get("choice"))),
-    "vllm-old": ("vllm", _vllm("0.9.2", lambda body: body.get("guided_choice"))),
+    "vllm-old": ("vllm", _old_vllm),
     "llamacpp": ("llamacpp", _llamacpp),
     "sglang": ("sglang", _sglang),
     "ollama": ("library", _ollama),

@@ -96,7 +96,7 @@ def test_named_endpoints_have_their_own_server_model_and_key(project, server, on
     [
         (Said({"content": None}), "empty"),
         (Said({"content": " \n"}), "empty"),
-        (Said({"content": "yes"}, "length"), "truncated"),
+        (Said({"content": "ye"}, "length"), "truncated"),
         (Said({"content": "<think>\n\n</think>\n\nyes"}), "thinking"),
         (Said({"content": "<think>Perhaps yes"}), "thinking"),
         (Said({"content": "It must be so.</think>yes"}), "thinking"),
@@ -123,7 +123,7 @@ def test_thinking_that_was_asked_for_is_set_aside_and_quoted_tags_are_text(serve
 
 
 def test_template_arguments_do_not_switch_thinking_back_on(server, outcome):
-    imitate(server, "vllm")
+    imitate(server, "sglang")
     outcome(lambda ctx: ctx.chat("?", chat_template_kwargs={"style": "brief"}))
     assert server.asked[-1].body["chat_template_kwargs"] == {"enable_thinking": False, "style": "brief"}
 

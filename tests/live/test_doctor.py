@@ -6,23 +6,12 @@ from harness.scripted import Raw, Said
 from tests.live.imitations import IMITATIONS, PROSE, error, imitate
 from tests.support import need
 
-MODEL_CHECKS = ["endpoint", "key", "thinking off", "schema", "choices"]
+MODEL_CHECKS = ["endpoint", "key", "model", "thinking off", "schema", "choices"]
 
 
-@pytest.fixture
-def doctor(project, server, monkeypatch):
-    """Runs it on a machine with no engine, and gives each check's status and detail as one line."""
-    for variable in ("GODOT3_BIN", "GODOT4_BIN"):
-        monkeypatch.delenv(variable, raising=False)
-    for variable in ("PATH", "XDG_DATA_HOME", "HOME"):
-        monkeypatch.setenv(variable, str(project.folder))
-    imitate(server, "vllm")
-
-    def run(*arguments, expect):
-        checks = project.harness("doctor", *arguments, "--format", "json", expect=expect).json
-        return {check["check"]: f"{check['status']}: {check['detail']}" for check in checks}
-
-    return run
+@pytest.fixture(autouse=True)
+def sound_server(server):
+    imitate(server, "sglang")
 
 
 @pytest.mark.parametrize("dialect", IMITATIONS)
@@ -32,7 +21,8 @@ def test_a_sound_set_up_passes_without_engines_and_nothing_is_written(project, s
     assert [check for check in found if found[check].startswith("passed")] == [*MODEL_CHECKS, "store"]
     assert found["endpoint"] == f"passed: imitation on {dialect}, at {server.url}"
     assert found["godot3"].startswith("skipped: Godot 3 was not found. Set GODOT3_BIN")
-    assert sum(asked.method == "POST" for asked in server.asked) == 3
+    refused_once = dialect == "openai"  # Its model takes no `reasoning_effort`.
+    assert sum(asked.method == "POST" for asked in server.asked) == 3 + refused_once
     assert not list(project.folder.iterdir())
 
 
@@ -53,7 +43,7 @@ def test_the_key_is_tried_with_a_real_call(server, doctor, monkeypatch):
     assert found["endpoint"].startswith("passed")
     assert found["key"].endswith("HTTP 401: No. Check HARNESS_API_KEY.")
     monkeypatch.setenv("HARNESS_API_KEY", "ok")
-    assert doctor(expect=0)["key"] == "passed: A call with HARNESS_API_KEY was answered."
+    assert doctor(expect=0)["key"] == "passed: A call with HARNESS_API_KEY was let in."
 
 
 def test_the_dialect_that_works_is_named(server, doctor):

@@ -45,6 +45,8 @@ def many_cases(project, count):
 @pytest.mark.parametrize("trouble", PASSING_TROUBLE.values(), ids=PASSING_TROUBLE)
 def test_passing_trouble_is_retried_three_times_and_every_attempt_is_an_event(project, server, outcome, trouble):
     server.script = in_turn(trouble, trouble, trouble, "fine")
+    # A connection that was kept from the listing, and then closes, would count as stale.
+    server.models = lambda asked, listed=server.models: listed(asked)._replace(headers={"connection": "close"})
     assert outcome(lambda ctx: ctx.chat("?")).text == "fine"
     assert len({asked.content for asked in server.asked}) == 1
     assert project.sql("SELECT attempt, status_code FROM attempts ORDER BY attempt")[2:] == [
@@ -53,16 +55,31 @@ def test_passing_trouble_is_retried_three_times_and_every_attempt_is_an_event(pr
     ]
 
 
+@pytest.mark.parametrize(("method", "sent"), [("PUT", 3), ("POST", 2)])
+def test_a_kept_connection_that_closes_is_no_attempt_where_the_request_may_be_repeated(
+    project, server, outcome, method, sent
+):
+    async def twice(ctx):
+        return [await ctx.http(method, f"/{number}", endpoint="default") for number in range(2)]
+
+    server.script = in_turn("fine", Raw(0), "fine")
+    outcome(twice)
+    assert len(server.asked) == sent
+    assert project.value("SELECT count(*) FROM events WHERE type = 'AttemptFailed'") == (method == "POST")
+
+
 @pytest.mark.parametrize("stall", ["before the headers", "within the body"])
 def test_silence_is_retried_and_then_blocks(server, outcome, stall):
     release = threading.Event()
     unfinished = CUT._replace(headers={"content-length": "9999"})
-    server.script = lambda _: (stall == "before the headers" and release.wait(30), unfinished)[1]
+    server.script = lambda asked: (
+        "up" if asked.prompt == "Hi" else (stall == "before the headers" and release.wait(30), unfinished)[1]
+    )
     blocked = outcome(lambda ctx: ctx.chat("?"), timeout=0.5)
     release.set()
     assert isinstance(blocked, Blocked)
     assert "Timed out; --timeout is 0.5 s" in str(blocked)
-    assert len(server.asked) == 4
+    assert [asked.prompt for asked in server.asked].count("?") == 4
 
 
 @pytest.mark.parametrize(

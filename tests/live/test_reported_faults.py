@@ -30,11 +30,10 @@ def test_concurrent_calls_do_not_get_each_others_answers(project, server, one_ca
     assert "apple pie" in missed
 
 
-def test_an_ignored_old_constraint_field_is_named(server, outcome):
-    imitate(server, "vllm")
-    invalid = outcome(lambda ctx: ctx.chat("?", choices=YES_NO), dialect="vllm-old")
+def test_an_ignored_old_constraint_field_is_named(vllm, outcome):
+    invalid = outcome(lambda ctx: ctx.chat("Say hi.", choices=YES_NO, temperature=0), dialect="vllm-old")
     assert isinstance(invalid, InvalidReply)
-    assert "'Sure, I think so.' is not one of yes, no. The server probably ignored the constraint" in invalid.reason
+    assert "is not one of yes, no. The server probably ignored the constraint" in invalid.reason
 
 
 @pytest.mark.parametrize(
@@ -90,9 +89,7 @@ def test_one_answer_for_every_seed_stops_at_the_limit_and_says_so(server, outcom
 def test_openai_is_not_sent_the_qwen_thinking_switch(server, outcome):
     imitate(server, "openai")
     assert outcome(lambda ctx: ctx.chat("?", choices=YES_NO)).text == "no"
-    refused = outcome(lambda ctx: ctx.chat("?"), dialect="sglang")
-    assert "HTTP 400: Unrecognized request argument supplied: chat_template_kwargs. Check the dialect" in str(refused)
-    assert len(server.asked) == 2
+    assert not any("chat_template_kwargs" in asked.body for asked in server.asked)
 
 
 @pytest.mark.parametrize(

@@ -281,3 +281,12 @@ def test_whatever_fails_a_recording_ends_unbroken_or_blocked_with_its_cassette_i
         shaken = harness.resume(suite=suite)
     assert (shaken.status, shaken.digest) == ("passed", unbroken.digest)
     assert harness.replay(suite).digest == unbroken.digest
+
+
+@pytest.mark.parametrize(("exit_code", "is_a_crash"), [(0xC000_0005, True), (0xC000_00FD, True), (255, False)])
+def test_a_tool_that_crashes_on_windows_is_no_verdict(outcome, monkeypatch, exit_code, is_a_crash):
+    async def ends_as_on_windows(*_, **__):
+        return exit_code, "", ""
+
+    monkeypatch.setattr("harness.services.process.run_process", ends_as_on_windows)
+    assert isinstance(outcome(lambda ctx: ctx.exec("true")), harness.Blocked) == is_a_crash

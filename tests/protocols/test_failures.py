@@ -22,6 +22,7 @@ class Ending(NamedTuple):
     attempts: int
     says: str
     exit_code: int
+    probes: int = 0
 
 
 ENDINGS = {
@@ -30,7 +31,7 @@ ENDINGS = {
     "401": Ending("error", 1, "HTTP 401: It broke", 2),
     "error event": Ending("blocked", 4, "under HTTP 200: It broke", 3),
     "cut stream": Ending("blocked", 4, "The stream was cut", 3),
-    "hang": Ending("blocked", 4, "Timed out", 3),
+    "hang": Ending("blocked", 1, "Timed out", 3, probes=1),
 }
 
 
@@ -111,7 +112,7 @@ TESTS = """
     @pytest.fixture(autouse=True)
     def impatient(cell, monkeypatch):
         if cell["failure"] == "hang" and os.path.exists("hanging"):
-            monkeypatch.setenv("HARNESS_TIMEOUT", "0.15")
+            monkeypatch.setenv("HARNESS_TIMEOUT", "0.3")
 
     @pytest.mark.parametrize("cell", CELLS, ids=lambda cell: cell["id"])
     async def test_cell(ctx, cell):
@@ -172,7 +173,7 @@ def test_a_failure_ends_every_case_alike_and_leaves_no_trace_in_what_is_reused(p
     assert before
 
     table.fail(lambda _: failure)
-    patience = ("--timeout", "0.2" if failure == "hang" else "60")
+    patience = ("--timeout", "1" if failure == "hang" else "60")
     # A refused key stops a run at its first case, so each of those cells has a run of its own.
     selections = [("--only", name) for name in table.servers] if failure == "401" else [at_once]
     for selection in selections:
@@ -183,7 +184,8 @@ def test_a_failure_ends_every_case_alike_and_leaves_no_trace_in_what_is_reused(p
     tried = Counter(row["case_id"] for row in project.sql("FROM attempts WHERE NOT answered"))
     # The proxy has shown its client the half of a stream that came, and cannot take that back.
     seen = [name for name in table.servers if name.endswith("/proxy") and failure == "cut stream"]
-    assert tried == table.requests() == dict.fromkeys(table.servers, ending.attempts) | dict.fromkeys(seen, 1)
+    assert tried == dict.fromkeys(table.servers, ending.attempts) | dict.fromkeys(seen, 1)
+    assert table.requests() == {name: tried[name] + ending.probes for name in tried}
     assert cassettes(project) == before
     assert project.run("replay", "table.py")["digest"] == good["digest"]
 
@@ -215,7 +217,7 @@ def test_each_failure_ends_a_test_that_uses_the_ctx_fixture_as_it_ends_a_case(
     ended = {case["case_id"].partition("test_cell[")[2][:-1]: case for case in cases}
     assert {name: ended[name]["status"] for name in ended} == {name: endings[name].status for name in endings}
     assert [name for name in endings if endings[name].says not in ended[name]["message"]] == []
-    assert table.requests() == {name: endings[name].attempts for name in endings}
+    assert table.requests() == {name: ending.attempts + ending.probes for name, ending in endings.items()}
     assert cassettes(project) == before
 
     table.recover()

@@ -142,7 +142,7 @@ def test_doctor_tells_where_the_real_llama_server_enforces_a_schema(project, lla
     for engine in ("GODOT3_BIN", "GODOT4_BIN"):
         monkeypatch.delenv(engine, raising=False)
     found = project.harness("doctor", "--base-url", llama.url, "--protocol", protocol, "--format", "json", expect=None)
-    assert [row["status"] for row in found.json[:5]] == ["passed"] * 3 + [constraints] * 2
+    assert [row["status"] for row in found.json[:6]] == ["passed"] * 4 + [constraints] * 2
 
 
 @pytest.mark.parametrize("protocol", ["openai-responses", "anthropic"])

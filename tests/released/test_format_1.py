@@ -69,3 +69,9 @@ def test_the_journal_of_a_killed_run_opens_whole(project):
     ]
     assert project.value("SELECT count(*) FROM events") == len(journal.read_text().splitlines()) + 1
     assert "reply: HELLO" in project.harness("show", "latest", "chat").stdout
+
+
+def test_calls_that_are_now_fitted_to_their_server_still_match(project):
+    project.write("dialects.py", (FROZEN / "dialects.py").read_text())
+    project.write("cassettes/dialects.json", (FROZEN / "dialects.json").read_text())
+    assert project.run("replay", "dialects.py")["digest"] == "a62497e017da28ee4629f025a6bc7776"

@@ -25,6 +25,7 @@ from harness.services.protocols.base import (
     unfamiliar,
 )
 from harness.services.protocols.openai_chat import DIALECTS, listed_models, with_fields
+from harness.services.protocols.schemas import for_anthropic
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -36,8 +37,6 @@ _FINISH_REASONS = {
 }
 _TOOL_CHOICES = {"auto": "auto", "required": "any", "none": "none"}
 _OPENING_FIELDS = ("id", "type", "role", "model", "content", "usage")
-_KEYWORDS = {"type", "title", "description", "enum", "const", "required", "additionalProperties", "$ref"}
-_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
 
 
 class Messages(Protocol):
@@ -63,7 +62,7 @@ class Messages(Protocol):
             body["temperature"] = question.temperature
         if (schema := constraint(question)) is not None:
             # A server of no known dialect may be a gateway to Anthropic.
-            schema = _supported(schema) if question.dialect in ("anthropic", "generic") else schema
+            schema = for_anthropic(schema) if question.dialect in ("anthropic", "generic") else schema
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         if question.thinking:
             body["thinking"] = {"type": "adaptive"} if question.thinking is True else question.thinking
@@ -202,29 +201,6 @@ def _converted(fields: Json) -> Json:
 def _tool(function: Json) -> Json:
     described, schema = split_off(function, "parameters")
     return described | {"input_schema": schema.get("parameters") or {"type": "object", "properties": {}}}
-
-
-def _supported(schema: Any) -> Any:
-    """The API refuses open objects, and keywords such as `minimum`. Those are told in words, and checked locally."""
-    if not isinstance(schema, dict):
-        return schema
-    kept: Json = {}
-    told: Json = {}
-    for keyword, value in schema.items():
-        if keyword in ("properties", "$defs", "definitions"):
-            kept[keyword] = {name: _supported(inner) for name, inner in value.items()}
-        elif keyword in ("anyOf", "oneOf", "allOf"):
-            kept[keyword.replace("oneOf", "anyOf")] = [_supported(inner) for inner in value]
-        elif keyword == "items":
-            kept[keyword] = _supported(value)
-        elif keyword in _KEYWORDS or (keyword == "format" and value in _FORMATS) or (keyword, value) == ("minItems", 1):
-            kept[keyword] = value
-        else:
-            told[keyword] = value
-    if told:
-        kept["description"] = f"{kept.get('description', '')} {dumps(told)}".lstrip()
-    # A mapping is left as it is: closed, it could only be empty, and the API's refusal is better than that.
-    return {"additionalProperties": False} | kept if "properties" in kept or kept.get("type") == "object" else kept
 
 
 def _passage(role: str, block: Json) -> Passage:

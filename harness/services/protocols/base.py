@@ -67,6 +67,13 @@ class Question(NamedTuple):
     thinking: bool | Json
     fields: Mapping[str, Any]
 
+    def demanded_tools(self) -> list[str]:
+        """The names of the functions, one of which `tool_choice` says must be called."""
+        choice = self.fields.get("tool_choice")
+        named = [choice] if isinstance(choice, Mapping) else self.fields.get("tools") if choice == "required" else ()
+        # A tool in a protocol's own form, such as a web search, may be one that the server calls by itself.
+        return [tool["function"]["name"] for tool in named] if named and all("function" in t for t in named) else []
+
 
 class Protocol:
     name: str

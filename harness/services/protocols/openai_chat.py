@@ -67,6 +67,7 @@ def _regex(words: Sequence[str]) -> Json:
 
 
 _OPENAI_LEAST_EFFORT = {r"gpt-5.*-(chat|pro|codex)": None, r"gpt-5\.": "none", "gpt-5": "minimal", r"o\d": "low"}
+"""Stored requests rest on this table, so it never grows. What any other model takes is learnt from the server."""
 
 
 def _openai_effort(model: str) -> str | None:
@@ -74,7 +75,6 @@ def _openai_effort(model: str) -> str | None:
 
 
 def _least_reasoning(model: str) -> Json:
-    # Only reasoning models take the field, and each generation has its own lowest value.
     return {"reasoning_effort": effort} if (effort := _openai_effort(model)) else {}
 
 
@@ -123,7 +123,7 @@ def with_fields(body: Json, fields: Mapping[str, Any]) -> Json:
     """The caller's own fields win. Settings that we nested, such as the one that stops thinking, stay beside theirs."""
     for name, value in fields.items():
         is_group = name in ("chat_template_kwargs", "generationConfig", "output_config", "text") and name in body
-        body[name] = {**body[name], **value} if is_group else value
+        body[name] = {**body[name], **value} if is_group and value is not None else value
     return body
 
 

@@ -45,7 +45,7 @@ class Responses(Protocol):
     reply_field = "output"
     target = "POST /v1/responses"
     path = re.compile(r"/responses$")
-    hides_truncation = ("llamacpp",)
+    hides_truncation = ("llamacpp", "ollama")
 
     def recognise(self, path: re.Match[str], query: str, body: Json) -> tuple[Json, Json] | None:
         # Other services have a route of this name too. A stored prompt brings its own model.
