@@ -5,7 +5,7 @@ import pytest
 
 from harness.scripted import ScriptedServer
 from tests.llama import LlamaServer
-from tests.support import Project, need
+from tests.support import Project
 
 pytest_plugins = ["pytester"]
 
@@ -36,8 +36,10 @@ def server(monkeypatch):
 
 @pytest.fixture(scope="session")
 def shared_data():
-    """Other people's data, which is not part of this repository."""
-    return Path(need("TEST_DATA_DIR", "the folder of public test data")).absolute()
+    """Other people's data, which is not part of this repository, so even .ci/run may have to do without it."""
+    if not os.environ.get("TEST_DATA_DIR"):
+        pytest.skip("needs the folder of public test data: set TEST_DATA_DIR")
+    return Path(os.environ["TEST_DATA_DIR"]).absolute()
 
 
 @pytest.fixture(scope="session")
