@@ -152,6 +152,8 @@ def check_nesting(value: object) -> None:
     level = [value] if type(value) in (dict, list) else []
     for _ in range(MAX_NESTING):
         inner: Any = (item.values() if isinstance(item, dict) else item for item in level)
+        # A long list may be a vector, which is quicker to rule out as a whole.
+        inner = (each for each in inner if len(each) < 64 or not {dict, list}.isdisjoint(map(type, each)))
         level = [child for children in inner for child in children if type(child) in (dict, list)]
         if not level:
             return

@@ -1,6 +1,7 @@
 """A JSON list of numbers, such as an embedding, in four bytes a number wherever that gives the same text back."""
 
 import binascii
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,8 @@ Numbers = NDArray[np.float64]
 _POWERS = np.array([float(10**power) for power in range(23)])
 """Those that a float holds exactly."""
 _DECADES = np.array([float(f"1e{power}") for power in range(-13, 6)])
+_NEGATIVE_ZERO = -(2**31)
+"""Stands for it among integers, which have none."""
 _BYTES_OF = {"float32": "<f4", "shortest": "<f4", "rounded": "<i4", "float64": "<f8"}
 
 
@@ -23,20 +26,21 @@ def packed(text: str) -> dict[str, str] | None:
             return None
     except ValueError:
         return None
-    numbers = np.array(values)
+    numbers = np.fromiter(values, np.float64, len(values))
     with np.errstate(all="ignore"):
-        places = next((places for places in range(1, 13) if (numbers[:16].round(places) == numbers[:16]).all()), 0)
-        for form in ("float32", "shortest", f"rounded {places}"):
-            kind = form.split()[0]
-            scaled = np.rint(numbers * _POWERS[places]) if kind == "rounded" else numbers
-            # An integer has no negative zero, so the lowest stands for it.
-            if kind == "rounded":
-                scaled[(numbers == 0) & np.signbit(numbers)] = np.iinfo(np.int32).min
-            if _read(content := scaled.astype(_BYTES_OF[kind]).tobytes(), form).tobytes() == numbers.tobytes():
-                break
-        else:
-            form, content = "float64", numbers.astype("<f8").tobytes()
+        form, content = next(each for each in _forms(numbers) if _read(each[1], each[0]).tobytes() == numbers.tobytes())
     return {"numbers": binascii.b2a_base64(content, newline=False).decode(), "as": form}
+
+
+def _forms(numbers: Numbers) -> Iterator[tuple[str, bytes]]:
+    """Those that may hold them. The last always does."""
+    singles = numbers.astype("<f4").tobytes()
+    yield from (("float32", singles), ("shortest", singles))
+    if places := next((places for places in range(1, 13) if (numbers.round(places) == numbers).all()), None):
+        is_negative_zero = (numbers == 0) & np.signbit(numbers)
+        scaled = np.where(is_negative_zero, _NEGATIVE_ZERO, np.rint(numbers * _POWERS[places]))
+        yield f"rounded {places}", scaled.astype("<i4").tobytes()
+    yield "float64", numbers.astype("<f8").tobytes()
 
 
 def unpacked(encoded: str, form: str) -> str:
@@ -47,7 +51,7 @@ def _read(content: bytes, form: str) -> Numbers:
     kind, _, places = form.partition(" ")
     stored = np.frombuffer(content, _BYTES_OF[kind])
     if kind == "rounded":
-        return np.where(stored == np.iinfo(np.int32).min, -0.0, stored / _POWERS[int(places)])
+        return np.where(stored == _NEGATIVE_ZERO, -0.0, stored / _POWERS[int(places)])
     return _shortest(stored) if kind == "shortest" else stored.astype(np.float64)
 
 
