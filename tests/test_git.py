@@ -1,9 +1,11 @@
 """A team keeps its cassettes in real git."""
 
+import json
 import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -147,6 +149,28 @@ def test_a_clean_merge_of_two_set_ups_is_not_passed_off_as_one_run(project, team
     team.record("--only", "c0", option, value)
     project.harness("replay", "team.py", expect=2)
     assert project.run("record", "team.py", "--reuse", option, value)["live_calls"] == 1
+    assert team.replays() == 9
+
+
+def test_a_shared_text_that_git_dropped_is_missed_and_brought_back(project, team, server):
+    server.script, long = lambda _: "Fine.", "word " * 30_000
+    team.commit(c0=long, c1=long)
+    team.commit(on="a", c0="short", c1="short")
+    team.commit(on="b", new=long)
+    git("merge", "a", "-m", "Merge")
+    assert "lacks a text that case 'new' shares" in project.harness("replay", "team.py", expect=2).stderr
+    project.harness("merge", CASSETTE)
+    assert team.replays() == 9
+
+
+def test_two_branches_that_each_left_format_1_are_merged(project, team):
+    project.harness("export", CASSETTE, "-o", "plain.yaml")
+    project.write(CASSETTE, json.dumps(yaml.safe_load(project.read("plain.yaml"))))
+    team.commit()
+    assert '"format": 1' in project.read(CASSETTE)
+    contend(team)
+    git("merge", "a", expect=1)
+    project.harness("merge", CASSETTE)
     assert team.replays() == 9
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from harness.encoding import as_text, text_hash
 from harness.results.transcript import Entry, Row, entries
-from harness.storage.cassette import DAMAGE, Cassette
-from harness.storage.format import case_events
+from harness.storage.cassette import Cassette
 
 _LONGEST_LINE = 10_000
 
@@ -20,12 +19,7 @@ def setup_lines(cassette: Cassette) -> Iterator[str]:
 def case_transcripts(cassette: Cassette) -> Iterator[tuple[str, list[Entry]]]:
     """Each case's heading and entries. The heading holds its digest, so even a change that no entry shows is seen."""
     for key in cassette:
-        found = cassette.case(key)
-        assert found is not None
-        try:
-            events, finished = case_events(key, *found)
-        except DAMAGE as error:
-            raise cassette.damaged(key, error) from error
+        events, finished = cassette.events(key)
         rows: list[Row] = [
             defaultdict(lambda: None, vars(event) | (vars(event).get("answer") or {})) for event in (*events, finished)
         ]

@@ -16,7 +16,7 @@ from pydantic_core import from_json, to_json
 
 from harness.encoding import MEGABYTE, problems_in
 from harness.errors import CassetteError
-from harness.events import CASSETTE_FORMAT, run_digest, worst
+from harness.events import CASSETTE_FORMAT, CaseEvent, CaseFinished, run_digest, worst
 from harness.services.service import Call
 from harness.storage import git, layout
 from harness.storage.compacting import expand
@@ -55,8 +55,7 @@ class Cassette:
     def __init__(self, path: Path, open_file: Callable[[Path], IO[bytes]] = git.open_file) -> None:
         """path: a file, or REV:PATH."""
         self.path = path
-        self.resources = contextlib.ExitStack()
-        """Released when it is closed."""
+        self._files = contextlib.ExitStack()
         self._open_file = open_file
         self._cases: dict[CaseKey, Entry] = {}
         self._texts: dict[str, tuple[IO[bytes], Span]] = {}
@@ -90,7 +89,7 @@ class Cassette:
         return len(self._cases)
 
     def close(self) -> None:
-        self.resources.close()
+        self._files.close()
 
     def case(self, key: CaseKey) -> tuple[Json, list[Call]] | None:
         """The fields of a case's line, and its calls. A stray lacks those that another model or version answered."""
@@ -105,6 +104,14 @@ class Cassette:
             outdated = entry.stamp.outdated_services(self.header)
             calls = [call for call in calls if call.request.service not in outdated]
         return fields, calls
+
+    def events(self, key: CaseKey) -> tuple[list[CaseEvent], CaseFinished]:
+        """As the log would hold them, with the digest computed afresh."""
+        try:
+            fields, interactions = self._parsed(self._cases[key])
+            return case_events(key, fields, list(map(read_call, interactions)))
+        except DAMAGE as error:
+            raise self.damaged(key, error) from error
 
     def digest(self, key: CaseKey) -> str | None:
         return self._cases[key].digest if key in self._cases else None
@@ -153,7 +160,7 @@ class Cassette:
     def _add(self, path: Path) -> Json:
         """Returns the fields of the file's header."""
         try:
-            file = self.resources.enter_context(self._open_file(path))
+            file = self._files.enter_context(self._open_file(path))
         except FileNotFoundError:
             advice = "Record it first with `harness record`, or name one with --cassette."
             raise CassetteError(f"There is no cassette at {path}. {advice if path == self.path else WAY_OUT}") from None
@@ -196,17 +203,10 @@ class Cassette:
                     f"The cassette {self.path} lacks a text that case {key[0]!r} shares. If it was just merged, run "
                     f"`harness merge {self.path}`. If not: {WAY_OUT}"
                 )
+        # A formatter changes the bytes that a case's check rests on, but not its digest.
         for key in self._reformatted:
-            self._check_digest(key)
-
-    def _check_digest(self, key: CaseKey) -> None:
-        """A formatter changes the bytes that a case's check rests on, but not its digest."""
-        try:
-            fields, interactions = self._parsed(entry := self._cases[key])
-            if case_events(key, fields, list(map(read_call, interactions)))[1].outcome_hash != entry.digest:
-                raise ValueError("it was changed after it was recorded, or a call was lost or repeated")
-        except DAMAGE as error:
-            raise self.damaged(key, error) from error
+            if self.events(key)[1].outcome_hash != self.digest(key):
+                raise self.damaged(key, ValueError("it was changed after it was recorded, or a call lost or repeated"))
 
 
 def _read(file: IO[bytes], span: Span) -> bytes:

@@ -120,7 +120,7 @@ def _batches(files: list[Path]) -> Iterator[dict[Path, bytes]]:
     batch: dict[Path, bytes] = {}
     size = 0
     # Small steps keep an ordinary run's memory low; large ones keep a huge run from scanning the log too often.
-    full = min(max(len(files) * SEGMENT_BYTES // _STEPS, 2 * SEGMENT_BYTES), _LARGEST_STEP)
+    full = min(max(len(files) * SEGMENT_BYTES // _STEPS, 6 * SEGMENT_BYTES), _LARGEST_STEP)
     for file in files:
         # An import that fails takes its journal back.
         with contextlib.suppress(FileNotFoundError):

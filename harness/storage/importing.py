@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-import tempfile
+import io
 from collections.abc import Callable, Iterator
 from datetime import UTC
 from pathlib import Path
 
-from harness.errors import CassetteError, LogError
+from harness.errors import LogError
 from harness.events import (
     SHARED,
     Event,
@@ -19,8 +19,7 @@ from harness.events import (
     worst,
 )
 from harness.project import relative
-from harness.storage.cassette import DAMAGE, Cassette, ForeignCassette, describe
-from harness.storage.format import case_events
+from harness.storage.cassette import Cassette, ForeignCassette
 from harness.storage.journal import Journal, new_run_id, now_us
 from harness.storage.log import Log
 from harness.tables.source import is_gzipped
@@ -81,12 +80,7 @@ def cassette_events(cassette: Cassette, label: str | None = None) -> Iterator[Ev
     yield from (ServiceIdentified(name=name, data=facts) for name, facts in header.services.items())
     digests, statuses = [], set()
     for key in cassette:
-        found = cassette.case(key)
-        assert found is not None
-        try:
-            events, finished = case_events(key, *found)
-        except DAMAGE as error:
-            raise cassette.damaged(key, error) from error
+        events, finished = cassette.events(key)
         digests.append(finished.outcome_hash)
         statuses.add(finished.status)
         yield from events
@@ -108,19 +102,8 @@ def _copies(store: Path, run_id: str) -> dict[str, str | None]:
 
 
 def opened_as(path: Path, content: Callable[[], bytes]) -> Cassette:
-    """A file of another layout, read through a copy in ours. Errors name the file itself."""
-    with contextlib.ExitStack() as held:
-        copy = Path(held.enter_context(tempfile.TemporaryDirectory()), "cassette.json")
-        try:
-            copy.write_bytes(content())
-            cassette = Cassette(copy)
-        except DAMAGE as error:
-            raise CassetteError(f"The cassette {path} is damaged: {describe(error)}.") from error
-        except CassetteError as error:
-            raise CassetteError(str(error).replace(str(copy), str(path))) from error
-        cassette.path = path
-        cassette.resources.push(held.pop_all())
-    return cassette
+    """A file of another kind, read as the JSON that `content` makes of it."""
+    return Cassette(path, lambda _: io.BytesIO(content()))
 
 
 class Importer:

@@ -255,6 +255,4 @@ def _check_sum(key: CaseKey, found: int, check: bytes) -> None:
 
 def _summed(lines: Iterable[bytes], so_far: int = 0) -> int:
     """Git may check a file out with Windows line endings."""
-    for line in lines:
-        so_far = zlib.crc32(line.replace(b"\r", b""), so_far)
-    return so_far
+    return zlib.crc32(b"".join(lines).replace(b"\r", b""), so_far)
