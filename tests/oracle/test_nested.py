@@ -119,6 +119,13 @@ def test_each_nested_value_needs_its_own_quotation(trips, server):
     assert "trip.end reads as 2025-01-09, but" in exported(trips, "quarantine.jsonl")[0]["reason"]
 
 
+def test_a_golden_date_in_another_form_is_refused_and_not_graded(trips, server):
+    inject(trips, server)
+    trips.edit("out/golden.jsonl", '"end": "2025-01-09"', '"end": "09/01/2025"')
+    settings = ("--set", "domain=trips.yaml", "--set", "golden=out/golden.jsonl")
+    assert "trip.end: 09/01/2025 is not a date" in trips.harness("record", "oracle-eval", *settings, expect=2).stderr
+
+
 def test_an_object_is_the_truth_and_each_field_has_a_verdict(trips, server):
     [record] = inject(trips, server)
     assert record["oracle_injected_truth"] == {

@@ -1,7 +1,7 @@
 """A domain, read from its file and checked, with every problem named by its line."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,7 +13,7 @@ from harness.suites.language import codes_in
 from harness.suites.oracle.bands import Schema
 from harness.suites.oracle.constraint import Constraint
 from harness.suites.oracle.parameter import Declared, Parameter, Words
-from harness.suites.oracle.values import MISSING, as_amount, as_number, value_at, without_decimals
+from harness.suites.oracle.values import MISSING, as_amount, as_number, shown, value_at, without_decimals
 
 Values = dict[str, Any]
 
@@ -136,11 +136,15 @@ class Domain:
         """Why a set of parameters from outside is not in the domain."""
         if problems := schema_problems(self._schema, values):
             return problems[0].removeprefix("$: ")
-        for one in self.parameters:
-            if problem := one.problem_with(values.get(one.name)):
-                return problem
+        for part, value in self.scalars_in(values):
+            if problem := part.problem_with(value):
+                return f"{part.name}: {shown(value)} {problem}"
         broken = (rule for rule in self.constraints if not rule.holds(values))
         return next((f"it breaks the constraint {rule.text!r} ({rule.place})" for rule in broken), None)
+
+    def scalars_in(self, values: Values) -> Iterator[tuple[Parameter, Any]]:
+        for one in self.parameters:
+            yield from one.scalars_in(values.get(one.name))
 
     def to_arguments(self, values: Values) -> Values:
         return {one.argument: one.to_argument(values[one.name]) for one in self.parameters if one.name in values}

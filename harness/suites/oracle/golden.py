@@ -63,6 +63,9 @@ def read_golden(path: Path, domain: Domain) -> Iterator[dict[str, Any]]:
             if not domain.is_final(final_value):
                 raise ValueError(f"the final value {shown(final_value)[:80]} is not a {domain.final_kind}")
             parameters = domain.to_parameters(arguments)
+            for part, value in domain.scalars_in(parameters):
+                if part.is_bad_date(value):
+                    raise ValueError(f"{part.argument}: {value} is not a date written as YYYY-MM-DD")
         except ValueError as error:
             raise InputError(f"{place}: the record does not fit the domain {domain.file.name}: {error}.") from None
         yield {

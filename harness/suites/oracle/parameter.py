@@ -68,7 +68,9 @@ class Parameter:
         # jsonschema divides floats, and so finds that 19.99 is no multiple of 0.01.
         self.schema = _without(schema, ["multipleOf"])
         self.is_set = any(one.get("uniqueItems") for one in self.alternatives)
-        self.is_date = any(one.get("format") == "date" for one in self.alternatives)
+        texts = [one for one in self.alternatives if one.get("type") == "string" or "type" not in one]
+        self._dates = texts[0] if len(texts) == 1 and texts[0].get("format") == "date" else {}
+        self.is_date = bool(self._dates)
         self._steps = [step for one in self.alternatives if (step := as_number(one.get("multipleOf")))]
         self._is_amount = any(one.get("type") == "number" for one in self.alternatives)
         self._renamed = self._pairs(renamed)
@@ -136,27 +138,32 @@ class Parameter:
             return sorted(items, key=to_json) if sort and self.is_set else items
         return as_amount(value) if self._is_amount else value
 
-    def problem_with(self, value: Any) -> str | None:
-        """What is wrong with a value from outside, of the things that jsonschema leaves unchecked."""
-        if isinstance(value, dict):
-            return next(filter(None, (one.problem_with(value.get(key)) for key, one in self.fields.items())), None)
-        if self.item and isinstance(value, list):
-            return next(filter(None, map(self.item.problem_with, value)), None)
-        problem = self._problem_with_scalar(value)
-        return problem and f"{self.name}: {shown(value)} {problem}"
+    def scalars_in(self, value: Any) -> Iterator[tuple["Parameter", Any]]:
+        """Each plain value inside one of its own, with the part that it is a value of."""
+        if self.fields and isinstance(value, dict):
+            for key, field in self.fields.items():
+                yield from field.scalars_in(value.get(key))
+        elif self.item and isinstance(value, list):
+            for item in value:
+                yield from self.item.scalars_in(item)
+        else:
+            yield self, value
 
-    def _problem_with_scalar(self, value: Any) -> str | None:
+    def is_bad_date(self, value: Any) -> bool:
+        return self.is_date and isinstance(value, str) and day_number(value) is None
+
+    def problem_with(self, value: Any) -> str | None:
+        """What is wrong with a plain value from outside, of the things that jsonschema leaves unchecked."""
         if number := as_number(value):
             if isinstance(value, float) and len(number.as_tuple().digits) > MAX_DIGITS:
                 return f"has more than {MAX_DIGITS} digits"
             if self._steps and all(Fraction(number) % Fraction(step) for step in self._steps):
                 return "does not fit its multipleOf"
-        texts = [one for one in self.alternatives if one.get("type") == "string"]
-        if isinstance(value, str) and len(texts) == 1 and texts[0].get("format") == "date":
-            if day_number(value) is None:
-                return "is not a date written as YYYY-MM-DD"
-            if not texts[0].get("formatMinimum", value) <= value <= texts[0].get("formatMaximum", value):
-                return "is outside its formatMinimum and formatMaximum"
+        if self.is_bad_date(value):
+            return "is not a date written as YYYY-MM-DD"
+        first, last = self._dates.get("formatMinimum", value), self._dates.get("formatMaximum", value)
+        if isinstance(value, str) and not first <= value <= last:
+            return "is outside its formatMinimum and formatMaximum"
         return None
 
     def _parts(self, declared: Declared) -> tuple[dict[str, "Parameter"], "Parameter | None"]:
