@@ -1,7 +1,6 @@
 """Variants of a golden set, and an expanded corpus for a user's own retriever. The models are scripted."""
 
 import json
-import re
 
 import pytest
 
@@ -46,8 +45,8 @@ def exported(project, name):
 
 def writer(picks=QUESTION["query"], **written):
     def script(asked):
-        if asked.prompt.startswith("Which question"):
-            return re.search(rf"(\w)\. {picks}", asked.prompt)[1] if picks else "none"
+        if "Which of these" in asked.prompt:
+            return picks
         return {"query": (WRITTEN | written)[asked.prompt.split()[0]]}
 
     return script
@@ -86,7 +85,7 @@ def test_a_question_with_one_wording_gets_labelled_variants_that_the_suite_then_
         (writer(Translate="how do I divide one large table"), {"shard-ko"}, "written in English"),
         (writer(Reword="How to split a BIG table?"), {"shard-paraphrase"}, "repeats another wording"),
         (writer(Shorten="how to split up a very big table"), {"shard-abbreviation"}, "no shorter"),
-        (writer(picks=None), {"shard-paraphrase", "shard-ko", "shard-abbreviation"}, "does not ask the same"),
+        (writer(picks="none of them"), {"shard-paraphrase", "shard-ko", "shard-abbreviation"}, "does not ask the same"),
         (writer(picks=OTHER["query"]), {"shard-paraphrase", "shard-ko", "shard-abbreviation"}, "does not ask the same"),
     ],
 )

@@ -21,6 +21,7 @@ Kind = Literal["paraphrase", "translation", "abbreviation"]
 
 _MAX_TOKENS = 200
 _DECOYS = 2
+_NONE = "none of them"
 _COMMON_SHARE = 0.1
 """A word in more of the documents than this does not give one of them away."""
 
@@ -163,13 +164,14 @@ async def _check_meaning(ctx: Context, text: str, question: str, decoys: list[st
     """The checker must pick the question out, since a weak model asked for a yes or no says yes to anything."""
     questions = [question, *decoys]
     random.Random(f"{ctx.seed} {text}").shuffle(questions)
-    options = dict(zip("ABC", questions, strict=False))
-    prompt = ctx.prompt("paraphrase/same", text=text, options=options)
+    prompt = ctx.prompt("paraphrase/same", text=text, questions=questions, none=_NONE)
+    # It copies a question out, which a small model does far better than it picks a letter.
+    cap = _MAX_TOKENS + len(max(questions, key=len).encode())
     try:
-        reply = await ctx.chat(prompt, choices=[*options, "none"], endpoint=CHECKER, temperature=0, max_tokens=16)
+        reply = await ctx.chat(prompt, choices=[*questions, _NONE], endpoint=CHECKER, temperature=0, max_tokens=cap)
     except Rejected as invalid:
         raise Rejected(f"the checker gave no answer. {invalid.reason}", output=text, by="checker") from None
-    if options.get(reply.text) != question:
+    if reply.text != question:
         raise Rejected("it does not ask the same as the question", output=text, by="meaning")
 
 
