@@ -1,7 +1,7 @@
 """Records the oracle suites' shipped cassettes again. Run it from the repository's root.
 
     python -m tools.record_oracle           the scripted demos, and the example's golden.jsonl
-    python -m tools.record_oracle --real    the small model, at HARNESS_BASE_URL
+    python -m tools.record_oracle --real    SmolLM2-1.7B, at HARNESS_BASE_URL
 
 The scripted answers below are a few templates and regular expressions, with faults planted. They measure no model.
 """
@@ -17,10 +17,14 @@ from typing import Any
 
 import harness
 from harness.scripted import Asked, Said, ScriptedServer
+from harness.suites.oracle import inject
 from harness.suites.oracle.example.rates import quote
 
 EXAMPLE = Path("harness/suites/oracle/example")
 YEAR = 2024
+MORE_IN_ENGLISH = 6
+TUNED_ON = "TC-SYN-E708B356579410-en-terse"
+"""The prompts were tuned on this case, so it cannot judge them."""
 COVERS = {"Basic": "기본", "Standard": "표준", "Premium": "풀옵션"}
 
 
@@ -114,12 +118,17 @@ def record_scripted(scratch: Path) -> None:
 
 
 def record_real(scratch: Path) -> None:
-    """Few cases, since the model runs on one core."""
-    settings = {"draw": "random", "count": 8, "styles": "en-terse,ko-slang", "attempts": 2, "max_tokens": 128}
-    record("oracle-inject", "oracle-inject-smollm2", scratch, settings=settings, concurrency=1, timeout=600)
+    """Few cases, since the model runs on one core. It cannot write Korean, so only the first eight ask for that."""
+    settings = {"draw": ["random"], "count": 32, "styles": ["en-terse", "ko-slang"], "attempts": 2, "audits": 3}
+    ids = [case["id"] for case in inject.cases(inject.Settings(**settings))]
+    only = ids[:8] + [name for name in ids[8:] if name.endswith("en-terse") and name != TUNED_ON][:MORE_IN_ENGLISH]
+    slowly = {"concurrency": 1, "timeout": 1200}
+    record(
+        "oracle-inject", "oracle-inject-smollm2", scratch, settings=settings | {"max_tokens": 128}, only=only, **slowly
+    )
     lines = (EXAMPLE / "golden.jsonl").read_text(encoding="utf-8").splitlines()
-    only = [json.loads(line)["test_trace_id"] for line in lines[:12]]
-    record("oracle-eval", "oracle-eval-smollm2", scratch, only=only, concurrency=1, timeout=600)
+    only = [json.loads(line)["test_trace_id"] for line in lines[:6]]
+    record("oracle-eval", "oracle-eval-smollm2", scratch, only=only, **slowly)
 
 
 if __name__ == "__main__":
