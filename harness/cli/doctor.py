@@ -34,7 +34,7 @@ from harness.suite import Suite, load_suite
 @click.argument("suite", required=False)
 @click.option("--endpoint", "names", multiple=True, metavar="NAME", help="Try this named endpoint, not the default.")
 @click.option(
-    "--full", is_flag=True, help="Try everything, in every protocol that the server speaks: some 40 short calls."
+    "--full", is_flag=True, help="Try everything, in every protocol that the server speaks: some 30 short calls."
 )
 @options.store
 @options.output_format
