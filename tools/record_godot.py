@@ -12,7 +12,7 @@ from pathlib import Path
 from harness.scripted import ScriptedServer
 from tools.godot_script import GodotScript
 
-SMALL_MODEL_ITEMS = "signal-emit onready groups input-action match-enum dictionary distance free-children"
+SMALL_MODEL_ITEMS = "signal-emit onready add-numbers groups input-action match-enum dictionary distance free-children"
 
 
 def record(name: str, url: str, *options: str, exit_codes: tuple[int, ...]) -> None:

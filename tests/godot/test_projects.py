@@ -167,7 +167,7 @@ def test_no_checked_code_runs_and_the_projects_folder_is_left_as_it_was(engines,
     assert accepted == {name for name in files if name.endswith(".gd")} - {"constant.gd"}
     assert list(marks.iterdir()) == [] and snapshot(folder) == before
 
-    # The traps work: the engine's own check of that project sets them off.
+    # The traps work: an engine that is given the project as it is sets them off.
     asyncio.run(ENGINES[version].drive("properties.gd", files))
     assert {"auto-init", "root-member"} | ({"auto-static", "root-inner"} if version == 4 else set()) <= {
         path.name for path in marks.iterdir()

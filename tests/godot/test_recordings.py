@@ -24,10 +24,11 @@ def test_without_gates_a_judge_that_reapplies_migrations_scores_ten_of_twelve(of
     assert [cell for cell, status in cells.items() if status == "failed"] == ["map pos g4", "label pos g4"]
 
 
-def test_the_real_small_models_recording_replays_through_the_failure_paths(offline):
+def test_the_real_small_models_recording_replays_with_its_failures_and_the_cells_that_it_reached(offline):
     shown = offline.project.harness("replay", "godot", "--cassette", "cassettes/godot-smollm2.json", expect=1).stdout
     assert re.search("answered by .*smollm2", shown) and ", as recorded" in shown and "scripted" not in shown
     assert offline.rows("rejections") and offline.rows("verdicts", "status = 'unreached'")
+    assert offline.cells("add-numbers", "actual", "decided_by")["docs neg both"] == "no model"
 
 
 @pytest.mark.parametrize("name", ["godot", "godot-no-gates", "godot-smollm2"])
