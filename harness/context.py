@@ -382,6 +382,7 @@ class Context:
         self._fill(name, dimensions, "not_applicable", None, None, None, message)
 
     def score(self, name: str, /, value: float | Decimal, **dimensions: object) -> None:
+        """Logs a number. It decides nothing."""
         where = self._case.where()
         self._case.log(ScoreRecorded(**where, name=name, value=float(value), dimensions=_texts(dimensions)))
 

@@ -71,6 +71,7 @@ class Suite:
         id: the field that holds a case's id. By default "id", and in a file without one, the row's content decides.
         settings: a pydantic model; `--set key=value` fills it, and `ctx.settings` is the instance.
         tools: aliases for `ctx.exec`, each found and proven before a live run pays for anything.
+        endpoints: defaults for named endpoints, which the environment overrides.
         summary: titles and SQL, shown after a run and in its report. `getvariable('run')` is the run's id.
         exports: file names and SQL that gives their lines, for `harness export --artifacts`.
         volatile: regular expressions for values that differ in every run, and that a replay may rename.

@@ -1,4 +1,4 @@
-"""Rewrites the listings in docs/sql.md from the SQL that a log holds: python tools/sql_reference.py"""
+"""The listings in docs/sql.md, from the SQL that a log holds."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,6 @@ from harness.results.queries import named_queries
 from harness.storage import database
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs" / "sql.md"
 
 DEFINITION = re.compile(
     r"((?:^--.*\n)*)^CREATE (?:OR REPLACE )?(TABLE|VIEW|MACRO) (\w+)(?:\((.*?)\) AS( TABLE)?)?", re.MULTILINE
@@ -59,7 +58,3 @@ def refreshed(page: str) -> str:
         start, end = f"<!-- {listing.__name__} -->\n", f"<!-- end of {listing.__name__} -->"
         page = f"{page[: page.index(start)]}{start}\n{listing()}\n{page[page.index(end) :]}"
     return page
-
-
-if __name__ == "__main__":
-    PAGE.write_text(refreshed(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

@@ -70,8 +70,10 @@ class Tool(Declared):
         prove: checks the tool through `run` before a live run, and returns its version or raises Refused.
         fault: says how a result shows that the tool itself failed, which blocks the case. None accepts every result.
         version: changes whenever its answers may. With this or `prove`, `record --reuse` serves its recorded answers.
+        timeout: seconds, after which the process and its children are ended.
         cwd: a working folder in place of the empty one.
         env: variables to add. Those that look secret are otherwise withheld.
+        private_home: gives it an empty HOME.
         """
         self.name = name
         self.reuse = reuse

@@ -92,6 +92,7 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
+    """A YAML or JSON mapping, as `.data`. `.place(*keys)` says where a key stands in the file."""
     source = Source(path)
     if source.suffix not in _TREES:
         raise source.error(None, "expected a .yaml or .json file.")

@@ -1,17 +1,17 @@
 """The pages on SQL and diffs say what is so."""
 
 import re
-import runpy
 
 from harness.storage import database
 from tests.support import ROOT
+from tools import reference
 
 SQL_PAGE = (ROOT / "docs" / "sql.md").read_text(encoding="utf-8")
 
 
-def test_the_listing_is_current(project):
-    refreshed = runpy.run_path(str(ROOT / "tools" / "sql_reference.py"))["refreshed"]
-    assert refreshed(SQL_PAGE) == SQL_PAGE, "run python tools/sql_reference.py"
+def test_the_generated_pages_are_current(project):
+    for name, text in reference.pages().items():
+        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "run python -m tools.reference"
 
 
 def test_the_listing_has_everything_that_a_log_holds():

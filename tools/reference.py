@@ -1,0 +1,127 @@
+"""Rewrites the reference in docs/ from the code: python -m tools.reference, from the repository's root."""
+
+import inspect
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+import harness
+from harness.cli import cli
+from tools import sql_reference
+
+DOCS = sql_reference.ROOT / "docs"
+
+
+def signature(name: str, function: Any) -> str:
+    """Without annotations, which an editor shows better."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty, default=_Shown(parameter.default))
+        if parameter.default is not parameter.empty
+        else parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    waits = "await " if inspect.iscoroutinefunction(function) else ""
+    return f"{waits}{name}{inspect.Signature(parameters)}"
+
+
+class _Shown:
+    def __init__(self, default: object) -> None:
+        plain = default.as_posix() if isinstance(default, Path) else default
+        self._text = getattr(plain, "__name__", None) or repr(dict(plain) if isinstance(plain, Mapping) else plain)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def described(*documented: Any) -> str:
+    """A line of a docstring that begins with an argument's name becomes an item of a list."""
+    text = "\n\n".join(inspect.cleandoc(each.__doc__) for each in documented if each.__doc__)
+    return re.sub(r"(?m)^(\w+): ", r"- `\1`: ", text)
+
+
+def entry(name: str, thing: Any) -> str:
+    if isinstance(thing, property):
+        return f"### `{name}`\n\n{described(thing)}\n"
+    if not inspect.isclass(thing):
+        return f"### `{signature(name, thing)}`\n\n{described(thing)}\n"
+    if fields := getattr(thing, "__dataclass_fields__", None):
+        names = [*fields, *(key for key, member in vars(thing).items() if isinstance(member, property))]
+        about = "" if thing.__doc__.startswith(f"{name}(") else f"{described(thing)} "
+        return f"### `{name}`\n\n{about}It has {', '.join(f'`{each}`' for each in names)}.\n"
+    if "__init__" not in vars(thing) or issubclass(thing, BaseException):
+        return f"### `{name}`\n\n{described(thing)}\n"
+    return f"### `{signature(name, thing.__init__)}`\n\n{described(thing, thing.__init__)}\n"
+
+
+def python_api() -> Iterator[str]:
+    public = {name: getattr(harness, name) for name in harness.__all__}
+    errors = {name for name, thing in public.items() if inspect.isclass(thing) and issubclass(thing, BaseException)}
+    yield "## `ctx`\n"
+    yield from (entry(f"ctx.{name}", member) for name, member in vars(harness.Context).items() if name[0] != "_")
+    yield "## `harness`\n"
+    yield from (entry(name, thing) for name, thing in public.items() if name not in {*errors, "Context"})
+    yield "## Exceptions\n"
+    yield f"```text\n{inspect.cleandoc(harness.errors.__doc__ or '').partition(chr(10) * 2)[2]}\n```\n"
+
+
+def _commands() -> Iterator[tuple[str, click.Command]]:
+    for name in cli.list_commands(click.Context(cli)):
+        command = cli.get_command(click.Context(cli), name)
+        inner = getattr(command, "commands", {"": command})
+        yield from ((f"{name} {word}".strip(), each) for word, each in inner.items() if not each.hidden)
+
+
+def _rows(command: click.Command) -> Iterator[str]:
+    for option in command.params:
+        if isinstance(option, click.Option) and not option.hidden:
+            choices = "\\|".join(getattr(option.type, "choices", ()))
+            value = (option.metavar or "").replace("|", "\\|") or choices or option.type.name.split()[0].upper()
+            flags = ", ".join([*option.opts, *option.secondary_opts])
+            default = f" [default: {option.default}]" if option.show_default else ""
+            about = " ".join(f"{option.help or ''}{default}".split())
+            yield f"| `{flags if option.is_flag else f'{flags} {value}'}` | {about} |"
+
+
+def _table(rows: list[str]) -> str:
+    return "\n".join(["| Option | Meaning |", "|---|---|", *rows, ""])
+
+
+def commands() -> Iterator[str]:
+    taken_by = defaultdict(list)
+    for name, command in _commands():
+        for row in _rows(command):
+            taken_by[row].append(name)
+    by_commands = defaultdict(list)
+    for row, names in taken_by.items():
+        by_commands[tuple(names)].append(row)
+    for name, command in _commands():
+        pieces = [piece for piece in command.collect_usage_pieces(click.Context(command)) if piece != "[OPTIONS]"]
+        yield f"## `{' '.join(['harness', name, *pieces])}`\n"
+        yield inspect.cleandoc(command.help or "").replace("\b\n", "") + "\n"
+        if own := by_commands.pop((name,), None):
+            yield _table(own)
+    yield "## Options of several commands\n"
+    for names, rows in by_commands.items():
+        yield f"Of {', '.join(f'`{name}`' for name in names)}:\n\n{_table(rows)}"
+
+
+def pages() -> dict[str, str]:
+    """The text that each page should have."""
+    note = "`python -m tools.reference` writes this page from the code."
+    openings = {
+        "api.md": f"# The Python API\n\n[Writing a suite](suites.md) explains how these fit together. {note}\n",
+        "options.md": f"# Each command's options\n\n[Commands](commands.md) has the overview. {note}\n",
+    }
+    listings = {"api.md": python_api(), "options.md": commands()}
+    written = {name: re.sub(r"\n{3,}", "\n\n", "\n".join([openings[name], *listings[name]])) for name in openings}
+    return written | {"sql.md": sql_reference.refreshed((DOCS / "sql.md").read_text(encoding="utf-8"))}
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        (DOCS / name).write_text(text, encoding="utf-8")
