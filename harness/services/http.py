@@ -157,7 +157,7 @@ class Network:
         try:
             if pool not in self._pools:
                 connection = pool.connection or Connection(proxy=proxy_for(outgoing.url))
-                self._pools[pool] = _new_pool(connection, keeps_connections=pool.keeps_connections)
+                self._pools[pool] = _new_pool(pool, connection)
                 await self._close_spare_pools()
             if relay:
                 relay.begin_attempt()
@@ -210,10 +210,12 @@ def proxy_for(url: httpx.URL) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _new_pool(connection: Connection, *, keeps_connections: bool) -> httpx.AsyncBaseTransport:
+def _new_pool(pool: _Pool, connection: Connection) -> httpx.AsyncBaseTransport:
     """Over aiohttp, which takes under half the CPU of httpx's own pool. It lacks only SOCKS."""
     try:
-        tls = connection.tls or _tls_context()
+        # Reading the system's certificates takes longer than a hundred calls.
+        is_plain = pool.scheme == "http" and not connection.proxy
+        tls = connection.tls or (ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else _tls_context())
         proxy = _proxy(connection.proxy, connection.proxy_headers) if connection.proxy else None
         if connection.socket or (proxy and proxy.url.scheme.startswith("socks")):
             limits = httpx.Limits(max_connections=None)
@@ -224,7 +226,7 @@ def _new_pool(connection: Connection, *, keeps_connections: bool) -> httpx.Async
         raise AttemptError("A SOCKS proxy is set. Run `pip install 'httpx[socks]'`.", retry=False) from None
     except (ValueError, httpx.InvalidURL):
         raise AttemptError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a proxy's URL.", retry=False) from None
-    keeping = {"keepalive_timeout": _KEEP_ALIVE_SECONDS} if keeps_connections else {"force_close": True}
+    keeping = {"keepalive_timeout": _KEEP_ALIVE_SECONDS} if pool.keeps_connections else {"force_close": True}
     session = aiohttp.ClientSession(
         connector=_Connector(limit=0, ssl=tls, **keeping),
         cookie_jar=aiohttp.DummyCookieJar(),

@@ -123,7 +123,6 @@ class Secrets:
         self._placeholders: frozenset[str] = frozenset()
         self._by_hash: dict[str, str] = {}
         self._variables: dict[Any, Any] | None = None
-        self._latest_url = ""
         self.read_environment()
 
     def __len__(self) -> int:
@@ -209,29 +208,8 @@ class Secrets:
 
     def add_url(self, url: str) -> None:
         """Learns the credentials that a URL carries."""
-        # A client asks the same one again and again.
-        if url != self._latest_url:
-            self._learn_url(url)
-            self._latest_url = url
-
-    def _learn_url(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-        except ValueError:
-            return
-        if (
-            parts.password
-            or looks_generated(parts.username or "")
-            or (parts.username and parts.scheme.startswith("http"))
-        ):
-            self.add(unquote(parts.password or parts.username or ""))
-            pair = unquote(f"{parts.username or ''}:{parts.password or ''}")
-            self.add(base64.b64encode(pair.encode()).decode())
-        # A `+` in a query is a space to some servers, and part of the key to others.
-        for name, value in parse_qsl(parts.query) + parse_qsl(parts.query.replace("+", "%2B")):
-            if is_key_parameter(name, value):
-                self.add(value)
-        self.add_all(_shaped(url))
+        for secret in _in_url(url):
+            self.add(secret)
 
     def mask(self, text: str) -> str:
         """For a call's stored copy. A mask names the secret's variable, so that a replay can restore it."""
@@ -315,6 +293,22 @@ class Secrets:
             grams = {text[start : start + _GRAM] for start in range(0, len(text), _GRAM)}
             candidates = candidates + [spelling for gram in grams for spelling in self._by_gram.get(gram, ())]
         return [spelling for spelling in candidates if spelling in text]
+
+
+@functools.lru_cache(maxsize=256)
+def _in_url(url: str) -> list[str]:
+    """A client asks the same one again and again, and each test reads those of the environment."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return []
+    found = []
+    if parts.password or looks_generated(parts.username or "") or (parts.username and parts.scheme.startswith("http")):
+        pair = unquote(f"{parts.username or ''}:{parts.password or ''}")
+        found += [unquote(parts.password or parts.username or ""), base64.b64encode(pair.encode()).decode()]
+    # A `+` in a query is a space to some servers, and part of the key to others.
+    parameters = parse_qsl(parts.query) + parse_qsl(parts.query.replace("+", "%2B"))
+    return [*found, *(value for name, value in parameters if is_key_parameter(name, value)), *_shaped(url)]
 
 
 def _could_be_ordinary(secret: str) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -151,11 +150,11 @@ class Cassette:
         if entry.stored.pieces:
             line, _, interactions = "".join(map(self._text, entry.stored.pieces)).encode().partition(b"\n")
             return line, interactions
-        line = _read(entry.file, entry.case) + b"}"
-        return line, b"{%b}" % _read(entry.file, entry.interactions) if entry.stored.calls else b""
+        line = layout.read_span(entry.file, entry.case) + b"}"
+        return line, b"{%b}" % layout.read_span(entry.file, entry.interactions) if entry.stored.calls else b""
 
     def _text(self, name: str) -> str:
-        return str(from_json(_read(*self._texts[name]), cache_strings=False))
+        return str(from_json(layout.read_span(*self._texts[name]), cache_strings=False))
 
     def _add(self, path: Path) -> Json:
         """Returns the fields of the file's header."""
@@ -207,15 +206,6 @@ class Cassette:
         for key in self._reformatted:
             if self.events(key)[1].outcome_hash != self.digest(key):
                 raise self.damaged(key, ValueError("it was changed after it was recorded, or a call lost or repeated"))
-
-
-def _read(file: IO[bytes], span: Span) -> bytes:
-    start, length = span
-    if hasattr(os, "pread") and not isinstance(file, io.BytesIO):
-        # Cases are read in no order, so a buffer would only be filled in vain.
-        return os.pread(file.fileno(), length, start)
-    file.seek(start)
-    return file.read(length)
 
 
 def _index(path: Path, file: IO[bytes]) -> Index:

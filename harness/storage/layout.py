@@ -27,6 +27,8 @@ by a hash, since two branches would otherwise add their cases at the same place:
 """
 
 import hashlib
+import io
+import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -50,6 +52,18 @@ _ENDING = re.compile(rb'"status":"(\w+)","digest":"(\w*)"')
 
 Span = tuple[int, int]
 """Where some bytes start in a file, and how many they are."""
+
+
+def read_span(file: IO[bytes], span: Span) -> bytes:
+    start, length = span
+    if hasattr(os, "pread") and not isinstance(file, io.BytesIO):
+        # Spans are read in no order, so a buffer would only be filled in vain.
+        return os.pread(file.fileno(), length, start)
+    position = file.tell()
+    file.seek(start)
+    content = file.read(length)
+    file.seek(position)
+    return content
 
 
 class Edited(ValueError):

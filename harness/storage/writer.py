@@ -28,6 +28,7 @@ PLAIN_BYTES = MEGABYTE // 4
 """A smaller cassette is never compacted."""
 
 _NOTHING = (0, 0)
+_BUFFER = 1 << 18
 
 
 class _Blocks(NamedTuple):
@@ -52,13 +53,12 @@ class CassetteWriter:
         self._origins: dict[CaseKey, Origin] = {}
         self._texts: dict[str, Span] = {}
         self._is_alone = False
-        self._size = 0
-        self._is_at_end = True
+        self._size = self._flushed = 0
         with self._explained():
             if path.is_dir():
                 raise IsADirectoryError(0, "it is a folder")
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._spool: IO[bytes] = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
+            self._spool: IO[bytes] = tempfile.TemporaryFile(buffering=_BUFFER, dir=path.parent)  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
@@ -201,16 +201,14 @@ class CassetteWriter:
             raise self._failure(error) from error
 
     def _put(self, content: bytes) -> Span:
-        if not self._is_at_end:
-            self._spool.seek(self._size)
-            self._is_at_end = True
         self._size += self._spool.write(content)
         return self._size - len(content), len(content)
 
     def _get(self, span: Span) -> bytes:
-        self._is_at_end = False
-        self._spool.seek(span[0])
-        return self._spool.read(span[1])
+        if sum(span) > self._flushed:
+            self._spool.flush()
+            self._flushed = self._size
+        return layout.read_span(self._spool, span)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -263,7 +261,7 @@ def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
     _remove_abandoned_drafts(path.parent.absolute())
     draft = path.with_name(f".{path.name}.{os.getpid()}.{os.urandom(3).hex()}.draft")
     try:
-        with draft.open("wb") as file:
+        with draft.open("wb", _BUFFER) as file:
             file.writelines(chunks)
             file.flush()
             os.fsync(file.fileno())
