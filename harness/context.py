@@ -121,10 +121,14 @@ class Context:
             return []
         route = await self._case.route(ModelEndpoint, self._endpoint(endpoint))
         model = self._case.facts(route).get("model")
-        asked = ModelRequest(
-            EMBEDDINGS, {"model": model, "input": list(texts), "encoding_format": "float", **fields}, {}
-        )
-        vectors = EMBEDDINGS.vectors((await self._case.call(route, asked.request(route.service.name))).json())
+        travels_as = {} if "encoding_format" in fields else EMBEDDINGS.streaming
+        body = {"model": model, "input": list(texts), "encoding_format": "float", **fields}
+        asked = ModelRequest(EMBEDDINGS, body, travels_as)
+        reply = (await self._case.call(route, asked.request(route.service.name))).json()
+        try:
+            vectors = EMBEDDINGS.numbers(reply) if body["encoding_format"] == "float" else EMBEDDINGS.vectors(reply)
+        except ValueError as error:
+            raise InvalidReply(f"An embedding is not 32-bit numbers in Base64 ({error}).", by="schema") from None
         if len(vectors) != len(texts):
             raise InvalidReply(f"{len(vectors)} embeddings came back for {len(texts)} texts.", by="schema")
         return vectors

@@ -22,8 +22,9 @@ from harness.integrations.proxy import HOW_TO_POINT, Proxy
 from harness.run.case import Case
 from harness.run.ending import mistake
 from harness.run.trace import open_for_replay
-from harness.services.process import attached, signal_name
+from harness.services.process import attached
 from harness.services.secrets import MASK, Secrets
+from harness.services.tool import crash_in
 from harness.suite import COMMAND, SERVE, Suite, is_a_program
 
 CASE = "program"
@@ -134,8 +135,8 @@ class _Cases:
 
     def judge(self, exit_code: int) -> None:
         stops = [stop for case in self._by_id.values() for stop in case.stops[:1]]
-        if exit_code < 0 and not stops:
-            stops = [mistake(f"The program was ended by {signal_name(-exit_code)}, so it gave no verdict.")]
+        if not stops and (crash := crash_in(exit_code)):
+            stops = [mistake(f"The program {crash}, so it gave no verdict.")]
         gravest = worst(stop.status for stop in stops)
         for case in self._by_id.values():
             if exit_code and not case.stops:
@@ -155,7 +156,7 @@ async def _run_command(_: Context, data: dict[str, Any]) -> None:
     _learn_secrets(data["command"], cases.own.run.secrets)
     async with Proxy(cases.own, join=cases.join) as proxy:
         exit_code = await _run_attached(data["command"], {**os.environ, **proxy.variables})
-    if not proxy.calls and exit_code >= 0 and not cases.own.run.plan.policy.replay:
+    if not proxy.calls and not crash_in(exit_code) and not cases.own.run.plan.policy.replay:
         raise mistake(f"The program exited with code {exit_code} and made no call through the proxy. {HOW_TO_POINT}")
     cases.judge(exit_code)
     cases.close()

@@ -171,8 +171,8 @@ class Examination:
 
     async def _embeddings(self) -> str:
         fields = {"model": self._facts["model"], "input": ["one", "two"], "encoding_format": "float"}
-        response = await self._send(ModelRequest(EMBEDDINGS, fields, {}), self._server)
-        vectors = EMBEDDINGS.vectors(response.json())
+        response = await self._send(ModelRequest(EMBEDDINGS, fields, EMBEDDINGS.streaming), self._server)
+        vectors = EMBEDDINGS.numbers(response.json())
         if len(vectors) != 2 or vectors[0] == vectors[1] or len(vectors[0]) != len(vectors[1]):
             raise Refused("Two texts did not give two different vectors of one length.")
         return f"Each text gives a vector of {len(vectors[0])} numbers."

@@ -83,6 +83,8 @@ class Concession(NamedTuple):
 
 def concession_for(complaint: str, body: Json, theirs: Collection[str]) -> Concession | None:
     """What might get a refused body taken. None for a value that is out of range, or a field of the caller's."""
+    if body.get("encoding_format") == "base64" and "encoding_format" not in theirs:
+        return Concession("encoding_format") if re.search("encoding|base64", complaint, re.IGNORECASE) else None
     named = (field for field in _ADDED_BY_US.findall(complaint) if field in body)
     field = next(named, None)
     if field is None or field in theirs or not _NOT_TAKEN.search(complaint):

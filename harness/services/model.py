@@ -96,7 +96,7 @@ class ModelRequest(NamedTuple):
         """Any other was added by the harness."""
         if self.written:
             return set(loads(self.written.content.decode("utf-8-sig")))
-        given = set(self.question.fields if self.question else self.fields)
+        given = set(self.question.fields if self.question else self.fields.keys() - self.streaming.keys())
         return given | {"reasoning"} if "reasoning_effort" in given else given
 
 

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -135,10 +134,6 @@ def attached(command: Sequence[str], environment: Mapping[str, str]) -> Iterator
             yield program
         finally:
             program.kill()
-
-
-def signal_name(number: int) -> str:
-    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
 
 
 async def run_process(

@@ -85,6 +85,8 @@ _MAY_HOLD_A_KEY = re.compile(
     r"(?<![\w-])(?![0-9a-f-]+(?![\w-]))[\w-]{20}|eyJ|xox|/services/|/workflows/|/triggers/|Key="
 )
 _LONGEST_KEY = 8192
+_PACKED_DATA = re.compile(rb"[A-Za-z0-9+/]{500,}+={0,2}")
+"""Such as an embedding. Enough of those would hold a key's shape by chance, and a mask would change its numbers."""
 _IN_CONTEXT = {
     "earer ": re.compile(r"[Bb]earer ([\w.~+/=-]{16,})"),
     "://": re.compile(r"://[^\s:/?#@\"\\]*:([^\s/?#@\"\\{}<>$]+)@"),
@@ -414,7 +416,7 @@ def _shaped(text: str, *, or_named: bool = False) -> list[str]:
         if sign in text:
             found += [secret for secret in pattern.findall(text) if re.search(r"\d", secret) and len(secret) >= 8]
     for run in _LONG_TOKENS.finditer(classes):
-        if run.end() - run.start() <= _LONGEST_KEY:
+        if run.end() - run.start() <= _LONGEST_KEY and not _PACKED_DATA.fullmatch(content, *run.span()):
             # In JSON, the letter of an escape such as \n stands right before a key.
             start = run.start() + (content[run.start() - 1 : run.start()] == b"\\")
             found += _keys_by_shape(content[start : run.end()].decode())

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import shutil
+import signal
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,8 +25,6 @@ Files = Mapping[str, str | bytes | Path]
 """Names in the working folder, and their content. A Path is read."""
 
 _INLINE_BYTES = MEGABYTE
-_WINDOWS_CRASHES = range(0xC000_0000, 0xD000_0000)
-"""Windows has no signals. A program that crashes there exits with the status of its exception."""
 _UNSPEAKABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
@@ -39,13 +38,24 @@ class ExecResult:
     files: dict[str, bytes] = field(default_factory=dict)
     """What `Tool.run` was asked to collect."""
 
+    @property
+    def crash(self) -> str | None:
+        """Such as "was ended by SIGSEGV"."""
+        return crash_in(self.exit_code)
+
+
+def crash_in(exit_code: int) -> str | None:
+    # Windows has no signals. A program that crashes there exits with the status of its exception.
+    if 0xC000_0000 <= exit_code < 0xD000_0000:
+        return f"crashed with the status 0x{exit_code:X}"
+    if exit_code >= 0:
+        return None
+    name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
+    return f"was ended by {name}"
+
 
 def hung_or_crashed(result: ExecResult) -> str | None:
-    if result.timed_out:
-        return "timed out"
-    if result.exit_code in _WINDOWS_CRASHES:
-        return f"crashed with the status 0x{result.exit_code:X}"
-    return f"was ended by signal {-result.exit_code}" if result.exit_code < 0 else None
+    return "timed out" if result.timed_out else result.crash
 
 
 class Tool(Declared):

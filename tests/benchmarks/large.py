@@ -1,5 +1,6 @@
 """Cassettes of long chats, images and embeddings, from a scripted server: python -m tests.benchmarks.large [NAME]..."""
 
+import base64
 import json
 import sys
 import tempfile
@@ -40,6 +41,10 @@ WORK = {
     "image in 50 cases": (50, "await ctx.chat([{'role': 'user', 'content': str(case['id'])}, image(0, 480_000)])"),
     "200 images": (200, "await ctx.chat([image(case['id'], 1_000_000)])"),
     "5,000 embeddings": (50, "await ctx.embed([f'{case[\"id\"]} {number}' for number in range(100)])"),
+    "5,000 embeddings as text": (
+        50,
+        "await ctx.embed([f'{case[\"id\"]} {number}' for number in range(100)], encoding_format='float')",
+    ),
 }
 
 
@@ -48,8 +53,12 @@ def answer(asked):
         return text(len(asked.content), 1200)
     texts = asked.body["input"]
     vectors = np.random.default_rng(int(texts[0].split()[0])).normal(0, 0.025, (len(texts), 1536)).astype("float32")
-    # With the fewest digits that name each 32-bit number, as OpenAI and Ollama write them.
-    data = [{"index": index, "embedding": row} for index, row in enumerate(vectors.astype(str).astype(float).tolist())]
+    if asked.body.get("encoding_format") == "base64":
+        rows = [base64.b64encode(row.tobytes()).decode() for row in vectors]
+    else:
+        # With the fewest digits that name each 32-bit number, as OpenAI and Ollama write them.
+        rows = vectors.astype(str).astype(float).tolist()
+    data = [{"index": index, "embedding": row} for index, row in enumerate(rows)]
     return Raw(200, json.dumps({"data": data, "model": "scripted", "usage": {"prompt_tokens": 200}}))
 
 

@@ -59,3 +59,12 @@ def test_no_pattern_crashes_it(project, outcome, pattern):
     schema = {"type": "object", "properties": {"a": {"type": "string", "pattern": pattern}}, "required": ["a"]}
     assert outcome(lambda ctx: ctx.chat("?", schema=schema, max_tokens=2, check=False)).text
     assert project.value("SELECT count(*) FROM attempts") == 1
+
+
+def test_embeddings_in_base64_are_the_numbers_that_it_writes_out(project, outcome):
+    async def ask(ctx):
+        return await ctx.embed(["word"]) + await ctx.embed(["word"], encoding_format="float")
+
+    packed, written = outcome(ask)
+    assert packed == pytest.approx(written, rel=1e-7)
+    assert project.value("""SELECT count(*) FROM calls WHERE response LIKE '%"embedding":"%'""") == 1

@@ -1,7 +1,9 @@
 """OpenAI's Chat Completions and embeddings, and the dialects in which other servers speak them."""
 
+import base64
 import json
 import re
+import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -271,7 +273,8 @@ class Embeddings(Protocol):
     kind = "http"
     target = "POST /v1/embeddings"
     path = re.compile(r"/embeddings$")
-    streaming = {}
+    streaming = {"encoding_format": "base64"}
+    """Reading and writing each number as text would take most of a run."""
 
     def recognise(self, path: re.Match[str], query: str, body: Json) -> tuple[Json, Json] | None:
         return (body, {}) if "input" in body else None
@@ -285,6 +288,17 @@ class Embeddings(Protocol):
 
     def vectors(self, reply: Json) -> list[Any]:
         return [item["embedding"] for item in sorted(reply["data"], key=lambda item: item.get("index", 0))]
+
+    def numbers(self, reply: Json) -> list[list[float]]:
+        """A server that was asked for Base64 may send either. Raises ValueError for what is not 32-bit numbers."""
+        return [_unpacked(vector) if isinstance(vector, str) else vector for vector in self.vectors(reply)]
+
+
+def _unpacked(vector: str) -> list[float]:
+    packed = base64.b64decode(vector, validate=True)
+    if len(packed) % 4:
+        raise ValueError(f"{len(packed)} bytes")
+    return list(struct.unpack(f"<{len(packed) // 4}f", packed))
 
 
 def _usage(reply: Json) -> Usage:

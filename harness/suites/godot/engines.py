@@ -52,7 +52,7 @@ def diagnostic(result: ExecResult) -> str | None:
 def _fault(result: ExecResult) -> str | None:
     if result.timed_out:
         return "timed out"
-    if result.exit_code < 0 or "handle_crash" in result.stderr:
+    if result.crash or "handle_crash" in result.stderr:
         return "crashed"
     if result.exit_code and not diagnostic(result):
         return f"exited with {result.exit_code} and named no error in the script"
