@@ -17,7 +17,7 @@ from harness.storage.log import PATIENCE, Log
 
 _RUNS = """
     SELECT
-        run_id, label, suite, mode, status, started_at,
+        run_id, label, suite, mode, status, started_at, group_id IS NOT NULL AND group_name IS NULL AS is_self_named,
         row_number() OVER (PARTITION BY suite ORDER BY started_at DESC, run_id) AS place,
         first(status) OVER chain AS last_status, first(mode) OVER chain AS last_mode
     FROM runs WINDOW chain AS (
@@ -59,8 +59,8 @@ def _reason_to_spare(run: dict[str, Any], criteria: Criteria) -> str | None:
     is_unfinished = run["last_status"] not in COMPLETE or run["last_mode"] == "fallback"
     if is_unfinished and run["mode"] not in ("replay", "import", "fork") and not criteria.resumable:
         return "resumable"
-    # Every pytest session has that label unasked, and to name a run by its label is to mean it.
-    if run["label"] not in (None, SESSION, *criteria.runs) and not criteria.labelled:
+    # A pytest session and the runs of a group have labels unasked, and to name a run by its label is to mean it.
+    if run["label"] not in (None, SESSION, *criteria.runs) and not (run["is_self_named"] or criteria.labelled):
         return "labelled"
     return None
 

@@ -172,3 +172,10 @@ def test_the_corrections_are_holms_and_bonferronis(project, server):
     assert min(plain) < 0.05
     interval = ttest_rel(list(map(int, right["m4"])), list(map(int, right["m0"]))).confidence_interval(1 - 0.05 / 4)
     assert (rows[-1]["difference_low"], rows[-1]["difference_high"]) == pytest.approx(interval, abs=1e-4)
+
+
+def test_prune_spares_a_group_only_if_it_was_named(quiz):
+    quiz.harness("record", "quiz.py", *MODELS[:4], "--name", "kept", expect=1)
+    quiz.harness("replay", "quiz.py", expect=1)
+    quiz.harness("prune", "--suite", "quiz", "--keep", 0, "--yes")
+    assert quiz.sql("SELECT DISTINCT group_name FROM runs") == [{"group_name": "kept"}]
