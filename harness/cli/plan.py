@@ -2,7 +2,7 @@ import contextlib
 import dataclasses
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,13 @@ from harness.cli.printing import FOR_PEOPLE, print_rows, say
 from harness.cli.running import TakesACommand, suite_loader
 from harness.encoding import counted, dollars
 from harness.errors import HarnessError
+from harness.events import SHARED
 from harness.run.commands import record_command
 from harness.run.forecast import ExpectedCall, Forecast, forecast
 from harness.run.groups import plan_runs
 from harness.run.plan import Plan, plan_record
 from harness.storage.log import Rows
 
-_NAMED_CASES = 3
 _FIELDS = [field.name for field in dataclasses.fields(ExpectedCall)]
 
 
@@ -58,7 +58,7 @@ def plan(suite: str | None, command: list[str] | None, format: str, cluster: str
         calls = counted(sum(len(expected.calls) for _, expected in found), "live call")
         say(f"\nIn all: {calls}, cost {dollars(None if None in costs else sum(costs))}.", format)
     if any(expected.calls for _, expected in found):
-        say(f"To record them:  {record_command(plans[0])}", format)
+        say(f"To record them:  {record_command(plans[0], given)}", format)
 
 
 def _cassettes(plans: list[Plan]) -> Iterator[Path]:
@@ -67,19 +67,23 @@ def _cassettes(plans: list[Plan]) -> Iterator[Path]:
 
 
 def _print_causes(calls: list[ExpectedCall], format: str) -> None:
-    causes: dict[tuple[str, str, str], list[ExpectedCall]] = defaultdict(list)
+    causes: dict[tuple[str, str], list[ExpectedCall]] = defaultdict(list)
     for call in calls:
-        causes[call.why if call.is_certain else f"{call.why} (estimate)", call.step, call.service].append(call)
-    rows = []
-    for cause, alike in causes.items():
-        ids = list(dict.fromkeys(call.case_id for call in alike))
-        more = f" and {len(ids) - _NAMED_CASES:,} more" if ids[_NAMED_CASES:] else ""
-        rows.append((*cause, len(alike), ", ".join(ids[:_NAMED_CASES]) + more))
-    print_rows(Rows(["why", "step", "service", "calls", "cases"], rows), format)
-    for (why, *_), [first, *_] in causes.items():
+        causes[call.why if call.is_certain else f"{call.why} (estimate)", call.service].append(call)
+    rows = [
+        (*cause, len(alike), _some((call.step for call in alike), 1), _some((call.case_id for call in alike), 3))
+        for cause, alike in causes.items()
+    ]
+    print_rows(Rows(["why", "service", "calls", "steps", "cases"], rows), format)
+    for (why, _), [first, *_] in causes.items():
         if first.before is not None:
             say(f"\nIn case {first.case_id}, {why}:\n  - {first.before}\n  + {first.after}", format)
     click.echo()
+
+
+def _some(names: Iterable[str], most: int) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most:,} more" if distinct[most:] else "")
 
 
 def _summary(found: Forecast) -> Iterator[str]:
@@ -88,7 +92,7 @@ def _summary(found: Forecast) -> Iterator[str]:
         return
     certain = sum(call.is_certain for call in found.calls)
     estimated = f" ({certain:,} certain, {len(found.calls) - certain:,} estimated)" if found.calls[certain:] else ""
-    cases = len({(call.case_id, call.repeat) for call in found.calls})
+    cases = len({(call.case_id, call.repeat) for call in found.calls if not call.case_id.startswith(SHARED)})
     yield (
         f"{counted(len(found.calls), 'live call')}{estimated} in {cases:,} of {counted(found.cases, 'case')}; "
         f"{found.reused:,} reused."
@@ -97,6 +101,8 @@ def _summary(found: Forecast) -> Iterator[str]:
         prompts, replies = found.total("prompt_tokens"), found.total("completion_tokens")
         tokens = f"{prompts:,} tokens in and {'unknown' if replies is None else format(replies, ',')} out"
         yield f"Estimate: {tokens}; time {_duration(found.seconds)}; cost {dollars(found.total('cost'))}."
+    else:
+        yield "None of them is to a model."
     if found.at_risk:
         yield f"Of the reused calls, {found.at_risk:,} come after a changed one, whose new answer may change them too."
     if found.cut_short:

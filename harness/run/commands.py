@@ -18,15 +18,9 @@ _LIVE_FLAGS = ("base_url", "model", "judge", "dialect", "protocol", "timeout", "
 
 
 def resume_command(plan: Plan, run_id: str, given: Mapping[str, object]) -> str:
-    """Repeats the flags that say how to reach the service, which the log does not keep."""
-    flags = ["--no-stream"] if given.get("stream") is False else []
-    if not plan.group and isinstance(models := given.get("models"), tuple) and models:
-        given = {**given, "model": models[0]}
-    for name in _LIVE_FLAGS:
-        flags += [f"--{name.replace('_', '-')}", str(given[name])] if given.get(name) is not None else []
     # The log lacks a command's secrets, so it must be given again.
     again = shlex.split(plan.recipe.suite_path) if MASK in plan.recipe.suite_path else []
-    return _command("resume", run_id, *_store(plan), *flags, *again)
+    return _command("resume", run_id, *_store(plan), *_live_flags(plan, given), *again)
 
 
 def diff_command(plan: Plan, run_id: str) -> str:
@@ -37,7 +31,7 @@ def replay_command(plan: Plan) -> str:
     return _running("replay", plan, *(plan.recipe.trial or "").split())
 
 
-def record_command(plan: Plan) -> str:
+def record_command(plan: Plan, given: Mapping[str, object] = {}) -> str:
     recipe, fields = plan.recipe, plan.suite.settings.model_fields
     words = ["--seed", str(recipe.seed)] if recipe.seed else []
     if recipe.repeat > 1:
@@ -51,7 +45,17 @@ def record_command(plan: Plan) -> str:
     words += recipe.trial.split() if recipe.trial else named
     if recipe.judge and not (plan.group and plan.group.axes.models[1:] and plan.group.axes.models[0] == recipe.judge):
         words += ["--judge", recipe.judge]
-    return _running("record", plan, "--reuse", *words)
+    return _running("record", plan, "--reuse", *words, *_live_flags(plan, {**given, "judge": None}))
+
+
+def _live_flags(plan: Plan, given: Mapping[str, object]) -> list[str]:
+    """Those that say how to reach the service, which the log does not keep."""
+    if not plan.group and isinstance(models := given.get("models"), tuple) and models:
+        given = {**given, "model": models[0]}
+    flags = ["--no-stream"] if given.get("stream") is False else []
+    for name in _LIVE_FLAGS:
+        flags += [f"--{name.replace('_', '-')}", str(given[name])] if given.get(name) is not None else []
+    return flags
 
 
 def _store(plan: Plan) -> list[str]:

@@ -252,6 +252,8 @@ class CaseForecast:
             return "new call"
         if not (route.service.is_reusable() and request.reusable):
             return "never reused"
+        if route.unavailable:
+            return "version unknown"
         if not route.recordings or like.request.origin not in (None, request.origin):
             return "new version"
         # The seed follows from a call's place, so it changes along with much else.

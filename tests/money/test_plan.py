@@ -90,6 +90,7 @@ def test_new_cases_are_estimated_from_the_recorded_ones(drafts, slow_server):
 
 
 def test_another_model_changes_every_call_and_has_no_price(drafts, slow_server):
+    assert "harness record s.py --reuse --model other" in drafts.harness("plan", "s.py", "--model", "other").stdout
     planned = planned_then_paid(drafts, slow_server, "--model", "other")
     assert {(call["why"], call["cost"]) for call in planned} == {
         ("model changed", None),
