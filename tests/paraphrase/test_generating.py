@@ -46,7 +46,7 @@ def exported(project, name):
 def writer(picks=QUESTION["query"], **written):
     def script(asked):
         if "Which of these" in asked.prompt:
-            return picks
+            return {"question": picks}
         return {"query": (WRITTEN | written)[asked.prompt.split()[0]]}
 
     return script

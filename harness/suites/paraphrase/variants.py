@@ -165,13 +165,15 @@ async def _check_meaning(ctx: Context, text: str, question: str, decoys: list[st
     questions = [question, *decoys]
     random.Random(f"{ctx.seed} {text}").shuffle(questions)
     prompt = ctx.prompt("paraphrase/same", text=text, questions=questions, none=_NONE)
-    # It copies a question out, which a small model does far better than it picks a letter.
+    # It copies a question into JSON. Asked for a bare letter or question, a small model picks at random.
+    answer = {"question": {"type": "string", "enum": [*questions, _NONE]}}
+    schema = {"type": "object", "properties": answer, "required": ["question"], "additionalProperties": False}
     cap = _MAX_TOKENS + len(max(questions, key=len).encode())
     try:
-        reply = await ctx.chat(prompt, choices=[*questions, _NONE], endpoint=CHECKER, temperature=0, max_tokens=cap)
+        reply = await ctx.chat(prompt, schema=schema, endpoint=CHECKER, temperature=0, max_tokens=cap)
     except Rejected as invalid:
         raise Rejected(f"the checker gave no answer. {invalid.reason}", output=text, by="checker") from None
-    if reply.text != question:
+    if reply.data["question"] != question:
         raise Rejected("it does not ask the same as the question", output=text, by="meaning")
 
 
