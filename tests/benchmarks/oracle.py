@@ -19,6 +19,7 @@ from tools.record_oracle import answer
 
 CONCURRENCY = 32
 CALLS_A_RECORD = 2
+"""At the least. A year of birth, as in a quarter of the utterances, is read twice."""
 
 
 class Model:
@@ -26,6 +27,7 @@ class Model:
 
     def __init__(self):
         self.calls = 0
+        self.seeds = set()
         self.kill_at = self.client = None
         self.lock = threading.Lock()
         self.server = ScriptedServer(self.answer)
@@ -34,6 +36,7 @@ class Model:
         with self.lock:
             self.server.asked.clear()
             self.calls += 1
+            self.seeds.add(asked.body["seed"])
             if self.calls == self.kill_at:
                 self.client.kill()
         said = answer(asked)
@@ -61,8 +64,9 @@ def stages(records, folder, model):
     record = ["record", "oracle-inject", "--set", "draw=random", "--set", f"count={records}"]
     yield "record, killed halfway", killed_halfway(model, [*HARNESS, *record], folder, env, records)
     yield "resume", harness("resume")
-    repeated = model.calls - records * CALLS_A_RECORD
-    assert 0 <= repeated <= CONCURRENCY, f"{repeated} model calls were made twice"
+    repeated = model.calls - len(model.seeds)
+    # In a large run a few calls draw the same seed by chance.
+    assert 0 <= repeated <= CONCURRENCY + records // 2000, f"{repeated} model calls were made twice"
     yield "export golden.jsonl", harness("export", "latest", "--artifacts", "out")
     with (folder / "out/golden.jsonl").open(encoding="utf-8") as lines:
         written = len({json.loads(line)["test_trace_id"] for line in lines})

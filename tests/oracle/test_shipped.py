@@ -2,9 +2,11 @@ import json
 import re
 import shlex
 
+import pytest
+
 from harness import schema_problems
 from harness.suites.oracle.oracle import EXAMPLE
-from tests.oracle.conftest import is_generator, message, quoted
+from tests.oracle.conftest import exported, is_generator, message, quoted
 from tests.support import ROOT
 from tools.record_oracle import facts_in
 
@@ -27,6 +29,23 @@ def test_the_eval_demo_tells_the_planted_faults_apart(project):
         planted = {(0, 0): "none", (1, 0): "extraction", (0, 1): "calculation", (1, 1): "both"}
         assert faults[trace_id] == planted[misread, cover == "Standard" and has_box]
     assert {"extraction", "calculation"} <= set(faults.values())
+
+
+@pytest.mark.parametrize("suite", ["oracle-inject", "oracle-eval"])
+def test_the_real_models_recordings_replay(project, suite):
+    replayed = project.harness("replay", suite, "--cassette", ROOT / f"cassettes/{suite}-smollm2.json", expect=1).stdout
+    assert ", as recorded" in replayed and "answered by smollm2" in replayed
+
+
+def test_the_real_models_data_set_is_the_one_that_was_read_against_its_parameters(project):
+    project.harness("replay", "oracle-inject", "--cassette", ROOT / "cassettes/oracle-inject-smollm2.json", expect=1)
+    kept = [record["oracle_injected_truth"]["expected_parsed_arguments"] for record in exported(project)]
+    assert sorted(tuple(arguments.values()) for arguments in kept) == [
+        (20, "Basic", False),
+        (41, "Premium", False),
+        (50, "Basic", False),
+        (64, "Standard", False),
+    ]
 
 
 def test_the_real_server_takes_both_suites_requests(project, llama):
