@@ -58,7 +58,7 @@ class TakesACommand(click.Command):
 def record(suite: str | None, command: list[str] | None, **given: Any) -> None:
     """Run SUITE live, log it, and write its cassette.
 
-    SUITE is a .py file, or godot, oracle-inject, oracle-eval or paraphrase. The key comes from HARNESS_API_KEY.
+    SUITE is a .py file, or a bundled suite such as godot or paraphrase. The key comes from HARNESS_API_KEY.
 
     With `-- COMMAND` in place of SUITE, runs any program through a proxy. Its exit code is the verdict.
     """

@@ -5,6 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import yaml
+
 from tests.benchmarks import workload
 from tests.benchmarks.measuring import bytes_in, measure
 
@@ -113,36 +115,34 @@ class Promptfoo:
 class Cassetter:
     """It only plays responses: it logs and scores nothing, so it takes part in replays alone.
 
-    TOML is its faster format, and it refuses to load a YAML cassette of 5,000 calls.
+    It is fastest with a blocking client, on YAML that PyYAML's C dumper has written with no aliases.
     """
 
     name = "cassetter"
     script = """
-import asyncio, json, sys
+import json, sys
 import httpx
 from cassetter import use_cassette
 
-async def main(url, mode):
-    cases = map(json.loads, open("cases.jsonl"))
-    async def work(client):
-        for case in cases:
+with use_cassette("cassette.yaml", record_mode=sys.argv[2], match_on=["method", "uri", "json_body"]):
+    with httpx.Client(trust_env=False, timeout=600) as client:
+        for case in map(json.loads, open("cases.jsonl")):
             body = {"model": "m", "messages": [{"role": "user", "content": case["input"]}]}
-            reply = await client.post(url, json=body)
+            reply = client.post(sys.argv[1] + "/chat/completions", json=body)
             assert reply.json()["choices"][0]["message"]["content"] == case["target"]
-    with use_cassette("cassette.toml", record_mode=mode, match_on=["method", "uri", "json_body"]):
-        async with httpx.AsyncClient(trust_env=False, timeout=600) as client:
-            await asyncio.gather(*(work(client) for _ in range(32)))
-
-asyncio.run(main(sys.argv[1] + "/chat/completions", sys.argv[2]))
 """
 
     def __init__(self, folder, peers):
-        self.folder = folder
+        self.cassette = folder / "cassette.yaml"
         self.command = [peers / "venv/bin/python", "-c", self.script]
 
     def record(self, url):
-        (self.folder / "cassette.toml").unlink(missing_ok=True)
-        return measure([*self.command, url, "all"], self.folder)
+        self.cassette.unlink(missing_ok=True)
+        cost = measure([*self.command, url, "all"], self.cassette.parent)
+        # Through JSON, so that no two places share an object.
+        unshared = json.loads(json.dumps(yaml.load(self.cassette.read_text(), yaml.CSafeLoader), default=str))
+        self.cassette.write_text(yaml.dump(unshared, Dumper=yaml.CSafeDumper))
+        return cost
 
     def replay(self, url):
-        return measure([*self.command, url, "none"], self.folder)
+        return measure([*self.command, url, "none"], self.cassette.parent)
