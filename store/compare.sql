@@ -14,21 +14,23 @@ WITH tested AS (
         CASE WHEN reach IS NOT NULL THEN least(difference + reach, 1) END AS difference_high,
         cases_better, cases_worse, p_value, least(1, max(scaled) OVER (ORDER BY p_value)) AS p_corrected
     FROM tested
+), asked AS (
+    SELECT *, service = 'judge' OR prompt IS NOT DISTINCT FROM 'prompts/harness/judge' AS judges FROM call_costs
 ), spent AS (
     -- The judge is the same for all, and no part of what a model would cost in use.
     SELECT
-        run_id, count(*) AS calls,
+        run_id, count(*) AS calls, list(DISTINCT model) AS models,
         sum(prompt_tokens)::BIGINT AS prompt_tokens, sum(completion_tokens)::BIGINT AS completion_tokens,
         total_cost(cost) AS cost, quantile_cont(latency_ms, 0.5) AS p50_ms, quantile_cont(latency_ms, 0.95) AS p95_ms
-    FROM call_costs WHERE service <> 'judge' GROUP BY run_id
+    FROM asked WHERE NOT judges GROUP BY run_id
 ), judged AS (
-    SELECT run_id, count(*) AS judge_calls, total_cost(cost) AS judge_cost
-    FROM call_costs WHERE service = 'judge' GROUP BY run_id
+    SELECT run_id, count(*) AS judge_calls, total_cost(cost) AS judge_cost, list(DISTINCT model) AS judge_models
+    FROM asked WHERE judges GROUP BY run_id
 )
 SELECT
     run_id, coalesce(label, run_id) AS name, suite, status, answered_by, runs.cases,
-    rates.passed, decided, undecided, rate, low, high, corrected.* EXCLUDE (run_id), spent.* EXCLUDE (run_id),
-    judge_calls, judge_cost
+    rates.passed, decided, undecided, rate, low, high, corrected.* EXCLUDE (run_id), spent.* EXCLUDE (run_id, models),
+    judge_calls, judge_cost, coalesce(list_has_any(models, judge_models), false) AS graded_itself
 FROM runs
 LEFT JOIN pass_rates($runs) AS rates USING (run_id)
 LEFT JOIN corrected USING (run_id)

@@ -89,6 +89,8 @@ def remarks(runs: list[Row]) -> Iterator[str]:
 
 def _about(run: Row, first: Row) -> Iterator[str]:
     yield f"answered by {run['answered_by'] or 'no model'}"
+    if run["graded_itself"]:
+        yield "it graded its own answers"
     if not run["decided"]:
         yield f"{run['status']}, with no verdict decided"
         return

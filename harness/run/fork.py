@@ -10,6 +10,7 @@ from harness.events import SHARED
 from harness.services.protocols import STORED_AS
 from harness.services.protocols.base import MALFORMED, Answer, Json, Protocol, Usage
 from harness.services.service import Call, Request, Response
+from harness.services.web import BASE64
 from harness.storage.cassette import Cassette
 from harness.tables import read_text
 
@@ -89,7 +90,8 @@ def _in_place_of(call: Call, given: int | str | Path) -> Response:
         return Response(200, dumps({"exit_code": 0, "stdout": text, "stderr": ""}))
     if kind == "call":
         return Response(200, dumps(_json_or_text(text)))
-    return Response(200, text, call.response.headers)
+    recorded = call.response.headers
+    return Response(200, text, recorded and {name: recorded[name] for name in recorded if name != BASE64})
 
 
 def _with_status(call: Call, status: int) -> Response:

@@ -4,7 +4,7 @@ CREATE OR REPLACE MACRO total_cost(cost) AS CASE WHEN count(cost) = count(*) THE
 -- Each answer of a model, with its `cost` in US dollars and its latency when it was live. A replayed one was not `paid`.
 CREATE OR REPLACE VIEW call_costs AS
 SELECT
-    run_id, case_id, repeat, step, position, name AS service, model, source, prompt_tokens, completion_tokens,
+    run_id, case_id, repeat, step, position, name AS service, prompt, model, source, prompt_tokens, completion_tokens,
     cost, CASE WHEN source = 'live' THEN cost ELSE 0 END AS paid, coalesce(latency_ms, duration_ms) AS latency_ms
 FROM events
 WHERE type = 'CallFinished' AND (kind = 'chat' OR model IS NOT NULL) AND status_code = 200 AND source <> 'override';

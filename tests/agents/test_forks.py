@@ -5,6 +5,8 @@ import re
 import pytest
 
 import harness
+from harness.scripted import Raw
+from tests.support import suite_of
 
 SUITE = """
     import openai
@@ -116,3 +118,13 @@ def test_overrides_need_no_server_if_nothing_new_is_asked(project, monkeypatch):
 def test_a_fork_that_cannot_be_is_refused_before_it_runs(project, server, options, cause):
     assert cause in fork(project, *options, expect=2).stderr
     assert server.asked == []
+
+
+def test_a_text_file_takes_the_place_of_a_binary_download(project, server):
+    async def case(ctx, _):
+        ctx.artifact("size.txt", len((await ctx.http("GET", f"{server.url}/file")).content))
+
+    server.script = lambda _: Raw(200, b"\xff\xfe")
+    harness.record(suite_of(case))
+    fork = harness.replay(suite_of(case), overrides={1: project.write("other.txt", "three")})
+    assert project.value(f"SELECT content FROM artifacts WHERE run_id = '{fork.run_id}'") == "5"

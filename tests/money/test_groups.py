@@ -179,3 +179,17 @@ def test_prune_spares_a_group_only_if_it_was_named(quiz):
     quiz.harness("replay", "quiz.py", expect=1)
     quiz.harness("prune", "--suite", "quiz", "--keep", 0, "--yes")
     assert quiz.sql("SELECT DISTINCT group_name FROM runs") == [{"group_name": "kept"}]
+
+
+def test_the_judge_is_left_out_of_the_figures_and_a_model_that_graded_itself_is_named(quiz, server):
+    quiz.edit(
+        "quiz.py",
+        'ctx.verdict("right", expected="yes", actual=reply.text)',
+        'await ctx.judge("right", reply, rubric="Yes.")',
+    )
+    server.script = lambda asked: {"reason": "So.", "verdict": "pass"} if "rubric" in asked.prompt else answer(asked)
+    assert quiz.harness("record", "quiz.py", *MODELS[:4]).stdout.count("; it graded its own answers") == 1
+    assert [(row["calls"], row["judge_calls"], row["graded_itself"]) for row in harness.compare()] == [
+        (20, 20, True),
+        (20, 20, False),
+    ]
