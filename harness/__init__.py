@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from harness.run.result import RunResult
     from harness.services.backend import Backend, BackendError, BackendFailed, BackendRefused
     from harness.services.function import Function
-    from harness.services.replies import Reply, schema_problems
+    from harness.services.model import Reply, schema_problems
     from harness.services.service import Endpoint
     from harness.services.tool import ExecResult, Tool
     from harness.suite import Suite
@@ -82,7 +82,7 @@ _HOMES = {
     "context": "Context",
     "services.service": "Endpoint",
     "services.function": "Function",
-    "services.replies": "Reply schema_problems",
+    "services.model": "Reply schema_problems",
     "services.tool": "ExecResult Tool",
     "integrations.recorded": "recorded",
     "project": "load_object",

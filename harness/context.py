@@ -20,10 +20,19 @@ from harness.integrations.place import standing_at
 from harness.matcher import UNREADABLE, Matcher, expected_text, same
 from harness.project import leaves_its_folder
 from harness.services.function import Function, FunctionService, call_request, call_result
-from harness.services.model import MAX_TOKENS, TEMPERATURE, ModelEndpoint, ModelRequest, protocol_of, question_for
+from harness.services.model import (
+    MAX_TOKENS,
+    TEMPERATURE,
+    ModelEndpoint,
+    ModelRequest,
+    Reply,
+    Schema,
+    protocol_of,
+    question_for,
+    read_reply,
+)
 from harness.services.protocols import EMBEDDINGS
 from harness.services.protocols.base import ToolCall
-from harness.services.replies import Reply, Schema, read_reply
 from harness.services.service import Endpoint, HttpRequest
 from harness.services.settings import DEFAULT, JUDGE
 from harness.services.tool import ExecResult, Files, Tool, ToolService, exec_request

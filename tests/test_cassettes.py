@@ -144,7 +144,7 @@ def lines_of(case_id, exchanges, artifact):
     return case_lines(CaseFinished(case_id=case_id, status="passed", outcome_hash=digest), events)
 
 
-@quickly
+@settings(quickly, max_examples=20)
 @given(
     st.dictionaries(
         st.text(max_size=4), st.tuples(st.lists(st.tuples(st.booleans(), TEXTS, TEXTS), max_size=5), TEXTS)

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from harness.errors import Refused
 from harness.services import web
-from harness.services.model import Captured, ModelEndpoint, ModelRequest, OwnServer, protocol_of
+from harness.services.captured import Captured, OwnServer
+from harness.services.model import ModelEndpoint, ModelRequest, protocol_of
 from harness.services.service import TIMING, Endpoint, HttpRequest, Response
 from harness.services.web import AnyHost, WebRequest, WebService
 

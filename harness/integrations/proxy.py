@@ -25,7 +25,7 @@ from harness.integrations.loop import block_on, hand_over
 from harness.integrations.place import Place, current, standing_at
 from harness.integrations.relay import Relay, error_response
 from harness.integrations.upstreams import OPENAI, PROVIDERS, Provider
-from harness.services.model import Captured
+from harness.services.captured import Captured
 from harness.services.protocols import STORED_AS
 from harness.services.service import HttpRequest
 from harness.services.tool import Command, ExecResult
@@ -199,7 +199,10 @@ class Proxy:
             asked = await self._read(request, headers)
         except _TurnedAway as refusal:
             self._note(f"The proxy turned a request away. {refusal}")
-            return error_response(refusal.status, "bad_request", str(refusal))
+            response = error_response(refusal.status, "bad_request", str(refusal))
+            # After a body that could not be read, the connection is closed, and the client must be told.
+            response.force_close()
+            return response
         self.calls += 1
         relay, task = Relay(request, passes_streams=self._passes_streams), asyncio.current_task()
         assert task is not None

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from harness.encoding import as_text, dumps, field_path, jsonable
 from harness.errors import InvalidReply
 from harness.matcher import Matcher, Unreadable, expected_text, same
-from harness.services import replies
+from harness.services import model
 from harness.services.protocols.base import ToolCall
 
 _FENCED = re.compile(r"```(?:json)?\n(.*)```", re.DOTALL | re.IGNORECASE)
@@ -34,13 +34,13 @@ class Schema(Matcher):
     """JSON that fits a JSON Schema or a pydantic model, as `ctx.chat(schema=)` checks it."""
 
     def __init__(self, schema: Mapping[str, Any] | type[BaseModel]) -> None:
-        self._schema = replies.Schema.of(schema)
+        self._schema = model.Schema.of(schema)
         if not self._schema.json:
             raise ValueError("an empty schema would match every answer")
 
     def problem(self, actual: object) -> str | None:
         try:
-            replies.conforming(dumps(_json_of(actual)), self._schema)
+            model.conforming(dumps(_json_of(actual)), self._schema)
         except InvalidReply as invalid:
             return invalid.reason
         return None
@@ -128,7 +128,7 @@ def _json_of(actual: object) -> Any:
         return jsonable(actual)
     fenced = _FENCED.fullmatch(actual.strip())
     try:
-        return replies.parsed(fenced[1] if fenced else actual, "it")
+        return model.parsed(fenced[1] if fenced else actual, "it")
     except InvalidReply as invalid:
         raise Unreadable(invalid.reason) from None
 

@@ -10,11 +10,20 @@ from urllib.parse import urlsplit
 from harness.encoding import counted
 from harness.errors import Blocked, CaseStopped, HarnessError, InvalidReply, Refused
 from harness.events import Facts
-from harness.services.model import ModelEndpoint, ModelRequest, protocol_of, question_for
+from harness.services.model import (
+    ModelEndpoint,
+    ModelRequest,
+    Reply,
+    Schema,
+    protocol_of,
+    question_for,
+    read_reply,
+    schema_problems,
+    shows_thinking,
+)
 from harness.services.protocols import CHAT, EMBEDDINGS, PROTOCOLS
 from harness.services.protocols.base import Protocol
 from harness.services.protocols.openai_chat import DIALECTS
-from harness.services.replies import Reply, Schema, read_reply, schema_problems, shows_thinking
 from harness.services.retry import AttemptError, Attempts
 from harness.services.service import Endpoint, Registry, Response
 from harness.services.settings import DEFAULT, variable

@@ -23,8 +23,7 @@ from httpx_sse import EventSource
 from harness.clock import monotonic
 from harness.encoding import MAX_REPLY_BYTES, MEGABYTE, TooDeep, dumps, loads, storable
 from harness.services.protocols.base import MALFORMED, Json, Protocol
-from harness.services.pulse import Pulse
-from harness.services.retry import AttemptError, CutStream, Line, NotListening, Relay
+from harness.services.retry import AttemptError, CutStream, Line, NotListening, Pulse, Relay
 from harness.services.secrets import Secrets
 from harness.services.service import Connection, HttpRequest, Response
 from harness.services.settings import LiveSettings

@@ -1,24 +1,25 @@
-"""Asking a model: the request, and the server that answers it."""
+"""Asking a model: the request, the server that answers it, and the checks that its reply must pass."""
 
-import asyncio
 import contextlib
 import functools
+import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import SplitResult, urlsplit
 
-from harness.encoding import dumps, loads
-from harness.errors import Refused
+from pydantic import BaseModel, ValidationError
+
+from harness.encoding import dumps, loads, problems_in
+from harness.errors import InvalidReply, Refused
 from harness.events import Facts
-from harness.services import ollama, pulse, web
-from harness.services.fitting import Concession, conceded, concession_for, fitted
+from harness.services import ollama, web
+from harness.services.concessions import Concession, conceded, concession_for
 from harness.services.protocols import CHAT, PROTOCOLS, STORED_AS
-from harness.services.protocols.base import MALFORMED, Json, Protocol, Question
-from harness.services.protocols.openai_chat import DIALECTS
-from harness.services.pulse import Pulse
-from harness.services.replies import Schema
-from harness.services.retry import AttemptError, Attempts, CutStream, Relay, logger
+from harness.services.protocols.base import CHOICE_KEY, MALFORMED, Answer, Json, Protocol, Question, ToolCall
+from harness.services.protocols.openai_chat import DIALECTS, fitted
+from harness.services.retry import AttemptError, Attempts, CutStream, Pulse, Relay, is_gone, logger
 from harness.services.service import SCRIPTED, TIMING, Declared, HttpRequest, Registry, Request, Response, Send, Service
 from harness.services.settings import DEFAULT, Address, is_a_providers, stated_settings, variable
 
@@ -26,13 +27,19 @@ TEMPERATURE = 0.7
 """What Qwen advises with thinking off."""
 MAX_TOKENS = 2048
 
-_SCRIPTED_OWNER = "scripted"
+SCRIPTED_OWNER = "scripted"
 """A server that gives this as `owned_by` is labelled scripted wherever its answers show."""
 _FIRST_NEW_VLLM = (0, 12)
 """From this version on, vLLM silently ignores `guided_choice`."""
 _CONTEXT_LENGTH = re.compile(r'"(?:max_model_len|n_ctx)":\s*(\d+)')
 _PASSED_ON = ("anthropic-beta", "anthropic-version", "openai-beta")
 """A client's headers that are safe at another host than the one that it named."""
+_IGNORED = "The server probably ignored the constraint; `harness doctor` checks that."
+_MAY_IGNORE_TOOL_CHOICE = ("ollama", "llamacpp")
+_PROBLEMS_SHOWN = 5
+_ENDLESS_SPACE = 24
+"""More than any indentation."""
+_NO_ANY_WHITESPACE = """--structured-outputs-config '{"backend": "xgrammar", "disable_any_whitespace": true}'"""
 
 
 class ModelRequest(NamedTuple):
@@ -100,7 +107,7 @@ class ModelRequest(NamedTuple):
         return given | {"reasoning"} if "reasoning_effort" in given else given
 
 
-class _ModelServer(Service):
+class ModelServer(Service):
     """The rules for retries, outages and refusals, which hold in every protocol and for every way of calling."""
 
     kind = "chat"
@@ -110,7 +117,14 @@ class _ModelServer(Service):
         self._answering: set[str] = set()
         self._dialect = "generic"
         self._pulse: Pulse | None = None
-        self._context_check = ollama.ContextCheck(lambda http: registry.network.send(http))
+
+    @functools.cached_property
+    def _context_check(self) -> ollama.ContextCheck:
+        return ollama.ContextCheck(self.registry.network.send)
+
+    @property
+    def _is_a_providers(self) -> bool:
+        return self.parts.scheme == "https" and is_a_providers(self.parts.hostname or "")
 
     @property
     def parts(self) -> SplitResult:
@@ -185,14 +199,14 @@ class _ModelServer(Service):
         await self._attempt(smallest._replace(written=like.written and like.written._replace(content=body, relay=None)))
 
     def _watched(self, http: HttpRequest) -> HttpRequest:
-        if self._pulse is None and not is_a_providers(self.parts.hostname or ""):
+        if self._pulse is None and not self._is_a_providers:
             self._pulse = Pulse()
             send = self.registry.network.send
-            self.registry.start(self._pulse.watch(lambda: pulse.is_gone(send, http, self._dialect)))
+            self.registry.start(self._pulse.watch(lambda: is_gone(send, http, self._dialect)))
         return http._replace(repeatable=True, pulse=self._pulse)
 
 
-class ModelEndpoint(_ModelServer):
+class ModelEndpoint(ModelServer):
     """An endpoint, which has an address and a key of its own."""
 
     def __init__(self, declared: Declared, registry: Registry) -> None:
@@ -215,7 +229,7 @@ class ModelEndpoint(_ModelServer):
         line = self.registry.network.line(self.name, self.address.parts.netloc)
         owners = await line.call(self._owners, attempts, probe=self._owners)
         model = self.address.model or self._choose_model(owners, (recorded or {}).get("model"))
-        dialect = self.address.dialect or _dialect_of(owners, model)
+        dialect = self.address.dialect or dialect_of(owners, model)
         # Old and new vLLM list their models alike; only /version, where it is exposed, tells them apart.
         may_be_old = dialect == "vllm" and not self.address.dialect and self.address.runpod != "serverless"
         self._dialect = "vllm-old" if may_be_old and await line.call(self._is_old_vllm, attempts) else dialect
@@ -356,8 +370,9 @@ class ModelEndpoint(_ModelServer):
         return version is not None and tuple(map(int, version.groups())) < _FIRST_NEW_VLLM
 
 
-def _dialect_of(owners: dict[str, str], model: str = "") -> str:
-    if ollama.is_its_listing(owners):
+def dialect_of(owners: dict[str, str], model: str = "") -> str:
+    # Ollama names a model `host/namespace/name:tag`, and gives the namespace as its owner.
+    if owners and all(":" in name and owner == ["library", *name.split("/")][-2] for name, owner in owners.items()):
         return "ollama"
     in_order = [owners.get(model, ""), *owners.values()]
     known = (name for owner in in_order for name, dialect in DIALECTS.items() if owner.lower() in dialect.owners)
@@ -369,72 +384,12 @@ def _some_of(models: Collection[str]) -> str:
 
 
 def _who(model: str, dialect: str, owners: dict[str, str]) -> str:
-    if owners.get(model, next(iter(owners.values()), "")) == _SCRIPTED_OWNER:
+    if owners.get(model, next(iter(owners.values()), "")) == SCRIPTED_OWNER:
         return f"{model} ({SCRIPTED})"
     if list(owners.values()) == ["llamacpp"] and model not in owners:
         # It answers to any name, with the one model that it has.
         return f"{next(iter(owners))} (asked for as {model}) on {dialect}"
     return f"{model} on {dialect}"
-
-
-class Captured(Declared):
-    """Whichever model server the code itself names."""
-
-    name = "captured"
-
-    def __init__(self, url: str) -> None:
-        self.parts = urlsplit(url)
-        self.key = (self.name, self.parts.netloc)
-
-
-class OwnServer(_ModelServer):
-    """The request goes out as the code wrote it, with the code's own key."""
-
-    @property
-    def parts(self) -> SplitResult:
-        parts: SplitResult = self.declared.parts
-        return parts
-
-    async def identify(self, attempts: Attempts, recorded: Facts | None) -> Facts:
-        """Only a server on this machine can be the scripted one, so no other is asked."""
-        if self.parts.hostname not in ("127.0.0.1", "localhost"):
-            return {}
-        try:
-            async with asyncio.timeout(pulse.PING_SECONDS):
-                listed = await self.registry.network.send(
-                    HttpRequest("GET", f"{self.parts.scheme}://{self.parts.netloc}/v1/models", {})
-                )
-        except (AttemptError, TimeoutError):
-            return recorded or {}
-        with contextlib.suppress(*MALFORMED):
-            owners = CHAT.models(loads(listed.body))
-            self._dialect = _dialect_of(owners)
-            if _SCRIPTED_OWNER in owners.values():
-                return {"answered_by": SCRIPTED}
-        return {}
-
-    def location(self, request: Request) -> str:
-        return str(request.outgoing.written.url).partition("?")[0]
-
-    def _relay(self, asked: ModelRequest) -> Relay | None:
-        return asked.written and asked.written.relay
-
-    async def _exchange(self, asked: ModelRequest, send: Send) -> tuple[HttpRequest, Response]:
-        assert asked.written is not None
-        response = await send(self._watched(asked.written))
-        if ollama.FINGERPRINT in response.body[:400]:
-            self._dialect = "ollama"
-        return asked.written, response
-
-    def _not_answered(self, response: Response, url: str, model: str) -> Response:
-        from harness.services.http import ABOUT_THE_REQUEST, model_server_failure
-
-        failure = model_server_failure(response, "the key that the code sends", route_exists=url in self._answering)
-        # Existing code catches these, to shorten a prompt or drop a field.
-        is_catchable = response.status in ABOUT_THE_REQUEST and not (failure.retry or failure.stops_run)
-        if is_catchable or 300 <= response.status < 400:
-            return web.told_response(response)
-        raise failure
 
 
 def protocol_of(facts: Facts) -> Protocol:
@@ -447,7 +402,7 @@ def question_for(
     *,
     max_tokens: int,
     temperature: float | None = TEMPERATURE,
-    schema: Schema | None = None,
+    schema: "Schema | None" = None,
     choices: Sequence[str] | None = None,
     thinking: bool | Json = False,
     fields: Mapping[str, Any] = {},
@@ -477,3 +432,176 @@ def question_for(
 def _are_words(choices: Sequence[object]) -> bool:
     is_listed = bool(choices) and not isinstance(choices, str)
     return is_listed and all(isinstance(word, str) and word and word == word.strip() for word in choices)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    """With `choices`, exactly one of them."""
+    data: Any
+    """With `schema`, the valid JSON, or an instance if the schema is a pydantic model. None with tool calls."""
+    tool_calls: list[ToolCall]
+    finish_reason: str | None
+    message: dict[str, Any]
+    """The assistant's message, ready to be added to a conversation."""
+    raw: dict[str, Any]
+    """The whole reply, as the server gave it."""
+    reasoning: str = ""
+
+
+class Schema(NamedTuple):
+    json: dict[str, Any]
+    model: type[BaseModel] | None = None
+
+    @classmethod
+    def of(cls, schema: Mapping[str, Any] | type[BaseModel]) -> "Schema":
+        """Raises ValueError for a broken schema, before a call is paid for."""
+        if isinstance(schema, type):
+            return cls(_model_schema(schema), schema)
+        _validator(dumps(schema))
+        return cls(dict(schema))
+
+
+def schema_problems(schema: Mapping[str, Any], value: object) -> list[str]:
+    """Each way in which `value` breaks a JSON Schema, as "field: cause", in a stable order."""
+    errors = _validator(dumps(schema)).iter_errors(value)
+    return sorted(f"{error.json_path.removeprefix('$.')}: {error.message[:300]}" for error in errors)
+
+
+def read_reply(
+    protocol: Protocol, question: Question, response: Response, schema: Schema | None, *, check: bool
+) -> Reply:
+    """Raises InvalidReply unless `check` is off. A server can ignore a constraint and still answer 200."""
+    answer, raw = response.answer(protocol), response.json()
+    text, data, tool_calls = answer.text, None, []
+    if question.thinking and "</think>" in text:
+        text = text.partition("</think>")[2].lstrip()
+    if check:
+        _check_ending(protocol, question, answer, text)
+        _check_demanded_tool(question, answer, text)
+        tool_calls = [
+            call._replace(arguments=parsed(call.arguments, f"The call of {call.name}")) for call in answer.tool_calls
+        ]
+    only_calls_tools = tool_calls and not text.strip() and question.choices is None
+    if check and not only_calls_tools:
+        _check_text(answer, text)
+        if question.choices is not None:
+            text = _chosen(text, question.choices, wrapped=protocol.wraps_choice(question.dialect))
+        elif schema is not None:
+            data = conforming(text, schema)
+    return Reply(text, data, tool_calls, answer.finish_reason, protocol.message(raw), raw, answer.reasoning)
+
+
+def _check_ending(protocol: Protocol, question: Question, answer: Answer, text: str) -> None:
+    ending, tokens = answer.finish_reason, answer.usage.completion_tokens
+    may_hide_it = question.dialect in protocol.hides_truncation
+    is_capped = ending == "length" or (may_hide_it and tokens == question.max_tokens)
+    if is_capped and not _is_complete(question, answer, text):
+        _invalid("truncated", _why_truncated(question, text), text.rstrip())
+    # Ollama gives no reason, and no token counts.
+    if ending == "repetition" or (question.dialect == "ollama" and (ending is None or answer.usage[:2] == (0, 0))):
+        _invalid("repetition", "The server aborted the reply, since the model kept repeating itself.", text.rstrip())
+    if answer.refusal or ending == "content_filter":
+        _invalid("refusal", f"The model or its filter refused: {answer.refusal or ending}", text)
+
+
+def _is_complete(question: Question, answer: Answer, text: str) -> bool:
+    """Whether the constraint allows nothing more, so that the token cap cut off only the end-of-text token."""
+    if answer.tool_calls or (question.choices is None and question.schema is None):
+        return False
+    if text.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            loads(text)
+            return True
+    return [word for word in question.choices or () if word.startswith(text.strip())] == [text.strip()]
+
+
+def _why_truncated(question: Question, text: str) -> str:
+    is_constrained = question.schema is not None or question.choices is not None or question.demanded_tools()
+    if not (is_constrained and len(text) - len(text.rstrip()) >= _ENDLESS_SPACE):
+        return "The reply was truncated at the token cap; max_tokens raises it."
+    advice = f" Start vLLM with {_NO_ANY_WHITESPACE}." if question.dialect == "vllm" else ""
+    return f"The reply ran on in white space up to the token cap, so a higher cap would not help.{advice}"
+
+
+def _check_demanded_tool(question: Question, answer: Answer, text: str) -> None:
+    demanded = question.dialect in _MAY_IGNORE_TOOL_CHOICE and question.demanded_tools()
+    if demanded and not any(call.name in demanded for call in answer.tool_calls):
+        called = ", ".join(call.name for call in answer.tool_calls) or "nothing"
+        _invalid("tool", f"It should call {' or '.join(demanded)}, but called {called}.", text)
+
+
+def _check_text(answer: Answer, text: str) -> None:
+    if not text.strip():
+        if answer.reasoning:
+            advice = "Check the server's reasoning parser."
+            _invalid("empty", f"The content is empty and the reasoning field is not. {advice}")
+        _invalid("empty", "The reply has no content.")
+    if "think>" in text and shows_thinking(text):
+        _invalid("thinking", "Thinking leaked into the reply. Check that the server can switch it off.", text)
+
+
+def shows_thinking(text: str) -> bool:
+    """Some models leave the opening tag to their template. Tags that a reply only quotes are not thinking."""
+    before, closed, _ = text.partition("</think>")
+    is_quoted = "<think>" in before or before.endswith(("`", "'")) or text.lstrip().startswith(('{"', "{\n", '["'))
+    return text.lstrip().startswith("<think>") or bool(closed and not is_quoted)
+
+
+def _invalid(by: str, reason: str, output: str = "") -> NoReturn:
+    raise InvalidReply(reason, output=output, by=by)
+
+
+def parsed(text: str, what: str, advice: str = "") -> Any:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not a JSON number")
+
+    try:
+        return loads(text, parse_constant=refuse)
+    except ValueError as error:
+        _invalid("json", f"{what} is not valid JSON ({error}). {advice}".strip(), text)
+
+
+def _chosen(text: str, choices: Sequence[str], *, wrapped: bool) -> str:
+    word = text.strip()
+    if wrapped and word.startswith("{"):
+        answer = parsed(word, "The reply", _IGNORED)
+        word = answer[CHOICE_KEY] if answer.keys() == {CHOICE_KEY} else word
+    if word not in choices:
+        _invalid("choice", f"The reply {text[:80]!r} is not one of {', '.join(choices)}. {_IGNORED}", text)
+    return word
+
+
+def conforming(text: str, schema: Schema) -> Any:
+    data = parsed(text, "The reply", _IGNORED)
+    if schema.model is None:
+        problems = schema_problems(schema.json, data)
+    else:
+        try:
+            return schema.model.model_validate_json(text, strict=True)
+        except ValidationError as error:
+            problems = [f"{problem.field or '$'}: {problem.cause}" for problem in problems_in(error)]
+    if problems:
+        _invalid("schema", f"The reply breaks the schema. {'; '.join(problems[:_PROBLEMS_SHOWN])}", text)
+    return data
+
+
+@functools.cache
+def _model_schema(model: type[BaseModel]) -> dict[str, Any]:
+    return model.model_json_schema()
+
+
+@functools.lru_cache(maxsize=256)
+def _validator(schema_text: str) -> Any:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    schema = json.loads(schema_text)
+    kind = validator_for(schema, default=Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"the schema is not valid at {error.json_path}: {error.message}") from None
+    # An empty registry, so that a $ref never reaches the network.
+    return kind(schema, registry=Registry())

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
 
 from harness.encoding import dumps, loads
 from harness.errors import Refused
@@ -18,13 +17,6 @@ _MOST_REPEATS = 30
 _PIECE_OF_TEXT = re.compile(r'"(content|text|delta|reasoning|thinking)":("(?:[^"\\]|\\.)+")')
 _TOKENS_AROUND_A_MESSAGE = 16
 _ROLES = {"system": "system", "developer": "system", "assistant": "assistant", "tool call": "assistant"}
-
-
-def is_its_listing(owners: Mapping[str, str]) -> bool:
-    """It names a model `host/namespace/name:tag`, and gives the namespace as the owner."""
-    return bool(owners) and all(
-        ":" in model and owner == ["library", *model.split("/")][-2] for model, owner in owners.items()
-    )
 
 
 def refuse_what_it_ignores(protocol: Protocol, question: Question) -> None:

@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     import ssl
 
     from harness.services.http import Network
-    from harness.services.pulse import Pulse
-    from harness.services.retry import Attempts, Relay
+    from harness.services.retry import Attempts, Pulse, Relay
 
 S = TypeVar("S", bound="Service")
 T = TypeVar("T")

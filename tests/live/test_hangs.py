@@ -8,14 +8,14 @@ import pytest
 
 from harness import Blocked
 from harness.scripted import Raw
-from harness.services import pulse, retry
+from harness.services import retry
 from tests.live.imitations import in_turn, listing
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(pulse, "QUIET_SECONDS", 0.05)
-    monkeypatch.setattr(pulse, "PING_SECONDS", 1)
+    monkeypatch.setattr(retry, "QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(retry, "PING_SECONDS", 1)
     monkeypatch.setattr(retry, "_PROBE_SECONDS", 1)
 
 

@@ -108,7 +108,7 @@ def test_an_outage_of_the_judge_blocks_and_the_same_judge_finishes_the_run(proje
         {"verdict": "pass"},
         {"reason": "Hm.", "verdict": "maybe"},
         'It quotes {"reason": "x", "verdict": "pass"}, which is wrong.',
-        Said({"content": '{"reason": "x", "verdict": "pass"}'}, "length"),
+        Said({"content": '{"reason": "x", "verdict": "pass'}, "length"),
         Said({"content": None, "tool_calls": [{"id": "1", "function": {"name": "pass", "arguments": "{}"}}]}),
     ],
 )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from harness.encoding import as_text, dumps, text_hash
+from harness.services.protocols import schemas
 from harness.services.protocols.base import (
     NATIVE,
     Answer,
@@ -145,6 +146,52 @@ def _as_one_event(run: re.Match[str]) -> str:
         return run[0]
     text = slice(len(before), -len(after.rstrip("\n")))
     return before + "".join([event[text] for event in run[0].split("\n\n")]) + after
+
+
+_SCHEMA_FORMS = {
+    "vllm": schemas.for_vllm,
+    "vllm-old": schemas.for_vllm,
+    "llamacpp": schemas.for_llama_cpp,
+    "ollama": schemas.for_llama_cpp,
+    "openai": schemas.for_openai,
+}
+EFFORTS = ("none", "minimal", "low")
+
+
+def fitted(protocol: Protocol, question: Question) -> Question:
+    """As its dialect is known to need it on the wire, in any protocol. A call's identity is left alone."""
+    dialect, fields = question.dialect, question.fields
+    if question.schema is not None and dialect in _SCHEMA_FORMS:
+        question = question._replace(schema=_SCHEMA_FORMS[dialect](question.schema))
+    is_openai = dialect == "openai" and protocol.name.startswith("openai")
+    if is_openai and not question.thinking and "reasoning" not in fields:
+        # Any model may be one that reasons. One that does not will say so.
+        fields = {"reasoning_effort": EFFORTS[0], **DIALECTS[dialect].thinking_off(question.model), **fields}
+    if fields.get("tools"):
+        fields = {**fields, "tools": _fitted_tools(question)}
+    return question._replace(fields=fields)
+
+
+def _fitted_tools(question: Question) -> list[Any]:
+    tools, demanded = list(question.fields["tools"]), question.demanded_tools()
+    match question.dialect:
+        case "vllm" if demanded:
+            # It constrains the arguments only of a tool that is marked strict.
+            return [_with_function(tool, schemas.for_vllm, strict=True) for tool in tools]
+        case "llamacpp":
+            return [_with_function(tool, schemas.for_llama_cpp) for tool in tools]
+        case "ollama" if question.fields.get("tool_choice") == "none":
+            return []
+        case "ollama" if demanded:
+            # It ignores `tool_choice`, so the others are not offered.
+            return [tool for tool in tools if "function" not in tool or tool["function"]["name"] in demanded]
+    return tools
+
+
+def _with_function(tool: Json, schema_form: Callable[[Json], Json], **unless_given: object) -> Json:
+    if "parameters" not in (function := tool.get("function", {})):
+        return tool
+    return tool | {"function": unless_given | function | {"parameters": schema_form(function["parameters"])}}
 
 
 class ChatCompletions(Protocol):
