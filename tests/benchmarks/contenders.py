@@ -139,9 +139,13 @@ with use_cassette("cassette.yaml", record_mode=sys.argv[2], match_on=["method", 
     def record(self, url):
         self.cassette.unlink(missing_ok=True)
         cost = measure([*self.command, url, "all"], self.cassette.parent)
-        # Through JSON, so that no two places share an object.
-        unshared = json.loads(json.dumps(yaml.load(self.cassette.read_text(), yaml.CSafeLoader), default=str))
-        self.cassette.write_text(yaml.dump(unshared, Dumper=yaml.CSafeDumper))
+        recorded = yaml.load(self.cassette.read_text(), yaml.CSafeLoader)
+        # It refuses YAML of over 250,000 nodes, so headers go, and replies become text.
+        for interaction in recorded["interactions"]:
+            request, response = interaction["request"], interaction["response"]
+            request["headers"], response["headers"] = {}, {}
+            response["body"] = {"type": "text", "content": json.dumps(response["body"]["content"])}
+        self.cassette.write_text(yaml.dump(recorded, Dumper=yaml.CSafeDumper))
         return cost
 
     def replay(self, url):
