@@ -250,14 +250,20 @@ def test_a_replay_passes_exactly_when_ids_are_renamed_one_to_one(kind, recorded,
 @given(st.lists(st.sampled_from([*SPELLINGS, "uuid"]), min_size=1, max_size=4), st.floats(2, 900), st.data())
 def test_whatever_a_prompt_holds_it_replays_and_one_edited_word_does_not(move_the_clock, parts, days, data):
     def prompt(words):
-        values = [SPELLINGS.get(part, uuid.uuid4)() for part in parts]
+        values[:] = [str(SPELLINGS.get(part, uuid.uuid4)()) for part in parts]
         return "".join(f"{word} <{value}> " for word, value in zip(words, values, strict=True))
 
-    words = ["alpha"] * len(parts)
+    words, values = ["alpha"] * len(parts), []
+    zone, edited = data.draw(st.sampled_from(ZONES)), data.draw(st.integers(0, len(parts) - 1))
     harness.record(asking(lambda: prompt(words)))
-    move_the_clock(days, data.draw(st.sampled_from(ZONES)))
-    assert_replays(asking(lambda: prompt(words)))
-    words[data.draw(st.integers(0, len(parts) - 1))] = "omega"
+    is_ambiguous = len(set(values)) < len(values)
+    move_the_clock(days, zone)
+    if is_ambiguous:
+        # Two readings were equal, and may not be now. The request matches, but the answer could be quoting either.
+        assert harness.replay(asking(lambda: prompt(words))).calls["recording"] == 1
+    else:
+        assert_replays(asking(lambda: prompt(words)))
+    words[edited] = "omega"
     assert harness.replay(asking(lambda: prompt(words))).status == "diverged"
 
 
