@@ -1,9 +1,11 @@
 """Golden sets, corpora, run files and settings, as users bring them."""
 
+import gzip
 import unicodedata
 
 import pytest
 
+from harness import InputError
 from harness.suites.paraphrase.corpus import Document, read_corpus
 from harness.suites.paraphrase.golden import read_golden
 
@@ -141,3 +143,12 @@ def test_passages_are_short_and_lose_nothing(text):
     passages = Document("d", "", text.strip()).passages()
     assert max(map(len, passages)) <= 1000
     assert "".join("".join(passages).split()) == "".join(text.split())
+
+
+def test_a_zipped_golden_set_is_checked_as_the_plain_one_is(project):
+    plain = project.write("golden.csv", 'id,query,expected_doc_ids\na,x,"one,two"\n')
+    zipped = plain.with_name("golden.csv.gz")
+    zipped.write_bytes(gzip.compress(plain.read_bytes()))
+    for path in (plain, zipped):
+        with pytest.raises(InputError, match="line 2"):
+            read_golden(path, None)

@@ -61,7 +61,7 @@ def read_golden(path: Path, corpus: Collection[str] | None) -> list[Query]:
     queries = []
     first_members: dict[str, tuple[Query, str]] = {}
     for query, place in read_models(path, Query):
-        if path.suffix.lower() in (".csv", ".tsv"):
+        if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
             _refuse_comma_lists(query, place, corpus or ())
         if corpus is not None:
             _refuse_unknown_documents(query, place, corpus)
