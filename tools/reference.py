@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,38 +76,43 @@ def _commands() -> Iterator[tuple[str, click.Command]]:
         yield from ((f"{name} {word}".strip(), each) for word, each in inner.items() if not each.hidden)
 
 
-def _rows(command: click.Command) -> Iterator[str]:
+def _options(command: click.Command) -> Iterator[str]:
+    """Each as an item of a list."""
     for option in command.params:
         if isinstance(option, click.Option) and not option.hidden:
-            choices = "\\|".join(getattr(option.type, "choices", ()))
-            value = (option.metavar or "").replace("|", "\\|") or choices or option.type.name.split()[0].upper()
+            choices = "|".join(getattr(option.type, "choices", ()))
+            value = option.metavar or choices or option.type.name.split()[0].upper()
             flags = ", ".join([*option.opts, *option.secondary_opts])
-            default = f" [default: {option.default}]" if option.show_default else ""
-            about = " ".join(f"{option.help or ''}{default}".split())
-            yield f"| `{flags if option.is_flag else f'{flags} {value}'}` | {about} |"
+            default = ",".join(option.default) if isinstance(option.default, list) else option.default
+            about = f"{option.help or ''} [default: {default}]" if option.show_default else option.help or ""
+            yield f"- `{flags if option.is_flag else f'{flags} {value}'}`: {' '.join(about.split())}"
 
 
-def _table(rows: list[str]) -> str:
-    return "\n".join(["| Option | Meaning |", "|---|---|", *rows, ""])
+def _takers(names: Sequence[str], every_name: Sequence[str]) -> str:
+    """Names the commands that take some options, or those that do not if they are fewer."""
+    others = [name for name in every_name if name not in names]
+    *first, last = (f"`{name}`" for name in min(names, others, key=len))
+    listed = f"{', '.join(first)} and {last}" if first else last
+    return f"Every command but {listed} takes:" if len(others) < len(names) else f"{listed} take:"
 
 
 def commands() -> Iterator[str]:
+    every = dict(_commands())
     taken_by = defaultdict(list)
-    for name, command in _commands():
-        for row in _rows(command):
-            taken_by[row].append(name)
+    for name, command in every.items():
+        for option in _options(command):
+            taken_by[option].append(name)
     by_commands = defaultdict(list)
-    for row, names in taken_by.items():
-        by_commands[tuple(names)].append(row)
-    for name, command in _commands():
+    for option, names in taken_by.items():
+        by_commands[tuple(names)].append(option)
+    for name, command in every.items():
         pieces = [piece for piece in command.collect_usage_pieces(click.Context(command)) if piece != "[OPTIONS]"]
         yield f"## `{' '.join(['harness', name, *pieces])}`\n"
         yield inspect.cleandoc(command.help or "").replace("\b\n", "") + "\n"
-        if own := by_commands.pop((name,), None):
-            yield _table(own)
+        yield "\n".join([*by_commands.pop((name,), ()), ""])
     yield "## Options of several commands\n"
-    for names, rows in by_commands.items():
-        yield f"Of {', '.join(f'`{name}`' for name in names)}:\n\n{_table(rows)}"
+    for names in sorted(by_commands, key=len, reverse=True):
+        yield "\n".join([_takers(names, list(every)), "", *by_commands[names], ""])
 
 
 def pages() -> dict[str, str]:
@@ -115,7 +120,10 @@ def pages() -> dict[str, str]:
     note = "`python -m tools.reference` writes this page from the code."
     openings = {
         "api.md": f"# The Python API\n\n[Writing a suite](suites.md) explains how these fit together. {note}\n",
-        "options.md": f"# Each command's options\n\n[Commands](commands.md) has the overview. {note}\n",
+        "options.md": (
+            "# Each command's options\n\n[Commands](commands.md) has the overview. Options that several commands "
+            f"share are [listed once, at the end](#options-of-several-commands). {note}\n"
+        ),
     }
     listings = {"api.md": python_api(), "options.md": commands()}
     written = {name: re.sub(r"\n{3,}", "\n\n", "\n".join([openings[name], *listings[name]])) for name in openings}

@@ -20,8 +20,9 @@ def test_the_listing_has_everything_that_a_log_holds():
             SELECT table_name FROM duckdb_columns() WHERE NOT internal
             UNION SELECT function_name FROM duckdb_functions() WHERE NOT internal
         """).fetchall()
-    described = re.findall(r"^\| `(\w+)(?:\(.*\))?` \| .* \| .+ \|$", SQL_PAGE.partition("<!-- reference")[2], re.M)
-    assert sorted(described) == sorted(name for (name,) in held)
+    listing, _, helpers = SQL_PAGE.partition("<!-- reference")[2].partition("### Helpers")
+    described = re.findall(r"^- \*\*`(\w+)(?:\(.*\))?`\*\*: \S", listing, re.MULTILINE)
+    assert sorted(described + re.findall(r"`(\w+)`", helpers)) == sorted(name for (name,) in held)
 
 
 def test_each_worked_query_finds_rows_in_the_demo(project):
