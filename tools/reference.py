@@ -121,8 +121,8 @@ def pages() -> dict[str, str]:
     openings = {
         "api.md": f"# The Python API\n\n[Writing a suite](suites.md) explains how these fit together. {note}\n",
         "options.md": (
-            "# Each command's options\n\n[Commands](commands.md) has the overview. Options that several commands "
-            f"share are [listed once, at the end](#options-of-several-commands). {note}\n"
+            "# Each command's options\n\n[Working with runs](commands.md) has the exit codes. Options that several "
+            f"commands share are [listed once, at the end](#options-of-several-commands). {note}\n"
         ),
     }
     listings = {"api.md": python_api(), "options.md": commands()}

@@ -1,4 +1,4 @@
-"""The workflow and the examples of docs/ci.md, as the page gives them."""
+"""The workflow of docs/ci.md and the examples of docs/pytest.md, as the pages give them."""
 
 import os
 import re
@@ -84,10 +84,11 @@ def test_the_nightly_job_detects_drift_and_spares_the_cassette(project, server, 
 
 
 def test_the_pages_tests_and_queries_work(project, server, run_pytest):
-    project.write("tests/test_chat.py", re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1])
+    page = (ROOT / "docs/pytest.md").read_text(encoding="utf-8")
+    project.write("tests/test_chat.py", re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
     capturing, comparing = (
         [shlex.split(line, comments=True)[1:] for line in block.splitlines()]
-        for block in re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
+        for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     )
     for options in capturing:
         assert run_pytest(*options).named("passed") == ["test_farewell", "test_greeting"]
