@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from harness.tables.fields import Names, shown, trim
 from harness.tables.source import MAX_LINE_CHARACTERS, NoIds, Source
-from harness.tables.totals import Record, without_totals
+from harness.tables.spreadsheet import Record, data_rows
 
 HEADER_SEARCH_LINES = 50
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\s*', re.IGNORECASE)
@@ -33,7 +33,7 @@ class Header(NamedTuple):
 
 
 def read_delimited(source: Source, names: Names) -> Iterator[Record]:
-    return without_totals(source, partial(_rows, source, names))
+    return data_rows(source, partial(_rows, source, names))
 
 
 def _rows(source: Source, names: Names) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""Files of cases as others publish them: with no ids, zipped, or with totals."""
+"""Files of cases as others publish them: with no ids, zipped, or with units or totals."""
 
 import gzip
 import json
@@ -118,6 +118,27 @@ def test_a_totals_row_is_skipped_and_a_case_called_total_is_not(project, header,
 def test_totals_that_do_not_add_up_are_named(project, last):
     with pytest.raises(InputError, match=r"a\.csv, line 4: '\w+' looks like a totals row"):
         rows(project, "a.csv", f"id,question,points\na,Why?,1\nb,How?,3\n{last}\n")
+
+
+@pytest.mark.parametrize("first", ["id", "name"])
+@pytest.mark.parametrize("units", [",,kg,USD", ",,-,$", ",,stone,", "-,-,kg,%", "(text),(text),[kg],[EUR]"])
+def test_a_row_of_units_is_named_whether_or_not_the_file_has_ids(project, first, units):
+    with pytest.raises(InputError, match=r"a\.csv, line 2: this looks like a row of units, .* of 'weight'"):
+        rows(project, "a.csv", f"{first},question,weight,price\n{units}\na,Why?,1.5,3\nb,How?,2,\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "question,answer\nWhich unit?,kg\nOne and one?,2\nTwo and two?,4\n",
+        "input,expected\nabc,error\n1,2\n3,4\n",
+        "note,question,answer\n,Why?,unknown\nodd,How many?,1\neven,And now?,2\n",
+        "note,answer\n,unknown\n,1\neven,2\n",
+        "sign\n-\n1\n2\n",
+    ],
+)
+def test_a_first_case_with_a_word_above_figures_is_kept(project, text):
+    assert len(rows(project, "a.csv", text)) == 3
 
 
 def test_a_last_row_that_only_happens_to_add_up_is_kept(project):

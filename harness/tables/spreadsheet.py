@@ -1,8 +1,9 @@
-"""The totals row at the foot of a spreadsheet, which is no row of its data."""
+"""The rows of a spreadsheet that are not its data: units under the header, and totals at the foot."""
 
 import math
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from harness.tables.fields import shown
 from harness.tables.source import Source
@@ -12,17 +13,41 @@ Record = tuple[dict[str, str], int]
 
 _LABEL = r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|합계|총계|총합|合計|合计)\s*:?"
 _FIGURE = r"[$€£₩]?\s*(-?\d[\d,]*(?:\.\d+)?)\s*[%€원]?"
+_UNIT = r"\(.+\)|\[.+\]|[\W_]+|(°[CF]|k?g|[kcm]?m|m?[ls]|min|h|days?|years?|pts|points|USD|EUR|GBP|KRW|원)(/\w+)?"
+_ROWS_COMPARED = 50
 
 
-def without_totals(source: Source, read: Callable[[], Iterator[Record]]) -> Iterator[Record]:
-    """Only a last row that looks like totals costs a second reading, to see whether it adds up."""
+def data_rows(source: Source, read: Callable[[], Iterator[Record]]) -> Iterator[Record]:
+    """Only a first row that looks like units, or a last that looks like totals, costs a second reading."""
     last = None
     for record in read():
         if last:
             yield last
+        else:
+            _refuse_units(source, record, read)
         last = record
     if last and not _is_totals(source, last, read):
         yield last
+
+
+def _refuse_units(source: Source, first: Record, read: Callable[[], Iterator[Record]]) -> None:
+    """Words above columns of figures are units if they read like units, or if the row lacks what all others have."""
+    row, line = first
+    filled = {name: cell.strip() for name, cell in row.items() if cell.strip()}
+    unlike_units = {name for name, cell in filled.items() if not re.fullmatch(_UNIT, cell)}
+    has_a_figure = any(_figure(cell) is not None for cell in filled.values())
+    if len(row) == 1 or has_a_figure or (unlike_units and len(filled) == len(row)):
+        return
+    below = [cells for cells, _ in islice(read(), 1, 1 + _ROWS_COMPARED)]
+    columns = {name: [cells[name] for cells in below if cells[name].strip()] for name in row}
+    numeric = [name for name in filled if columns[name] and None not in map(_figure, columns[name])]
+    lacks_a_cell = any(len(columns[name]) == len(below) for name in row.keys() - filled.keys())
+    if numeric and (not unlike_units or (lacks_a_cell and unlike_units.issubset(numeric))):
+        raise source.error(
+            line,
+            f"this looks like a row of units, with {shown(filled[numeric[0]])} above the figures of "
+            f"{shown(numeric[0])}. Remove it, or move it down if it is data.",
+        )
 
 
 def _is_totals(source: Source, last: Record, read: Callable[[], Iterator[Record]]) -> bool:
