@@ -16,7 +16,7 @@ from harness.results.compare import group_runs
 from harness.results.queries import TABLE_ENDINGS, check_free, export_query, named_queries, named_query, variables_in
 from harness.results.rows import COLOURS
 from harness.results.text import for_markdown
-from harness.results.transcript import Entry, entries
+from harness.results.transcript import Entry, entries, is_in_step
 from harness.storage.history import commits_of_runs
 from harness.storage.log import Log, Rows
 from harness.storage.sources import is_cassette, open_runs
@@ -83,18 +83,18 @@ def show(run: str, case: str | None, step: str, store: Path, format: str) -> Non
         if not timeline.rows:
             raise HarnessError(f"Run {run_id} has no case {case!r}. `harness show {run}` lists its cases.")
         say(run_heading(log, run_id), format)
-    step_column = timeline.columns.index("step")
-    inside = [row for row in timeline.rows if not step or f"{row[step_column]}/".startswith(f"{step}/")]
     if format in FOR_PEOPLE:
-        _print_transcript(case, Rows(timeline.columns, inside), format)
+        _print_transcript(case, timeline, step, format)
     else:
-        print_rows(Rows(timeline.columns, inside), format)
+        inside = [tuple(row.values()) for row in timeline.dicts() if is_in_step(row, step)]
+        print_rows(timeline._replace(rows=inside), format)
 
 
-def _print_transcript(case: str, timeline: Rows, format: str) -> None:
+def _print_transcript(case: str, timeline: Rows, step: str, format: str) -> None:
     for repeat, rows in groupby(timeline.dicts(), key=itemgetter("repeat")):
-        say(f"\nCase {case}, repeat {repeat}" if repeat else f"\nCase {case}", format)
-        click.echo("\n".join(map(_markdown if format == "markdown" else entry_text, entries(rows))))
+        if shown := list(entries(rows, step)):
+            say(f"\nCase {case}, repeat {repeat}" if repeat else f"\nCase {case}", format)
+            click.echo("\n".join(map(_markdown if format == "markdown" else entry_text, shown)))
 
 
 def entry_text(entry: Entry) -> str:

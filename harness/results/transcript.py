@@ -3,11 +3,12 @@
 import json
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, count
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from harness.encoding import counted
 from harness.results.text import cell_text
+from harness.results.tool_results import CALL, call_keys, with_numbered_calls, with_numbered_results
 from harness.run.mismatch import invisible_difference
 from harness.services.protocols import CHAT, STORED_AS
 from harness.services.protocols.base import MALFORMED, Passage, called
@@ -37,33 +38,67 @@ class Entry(NamedTuple):
         return [*self.asked, *self.answered]
 
 
-def entries(rows: Iterable[Row]) -> Iterator[Entry]:
-    """The events of one case in one run. A turn of a conversation shows only the messages that are new."""
-    answered_after: dict[int, Sequence[Passage]] = {}
-    numbers = count(1)
+class _Answered(NamedTuple):
+    passages: Sequence[Passage] = ()
+    call_keys: list[str] = []
+
+
+def entries(rows: Iterable[Row], step: str = "") -> Iterator[Entry]:
+    """The events of one case in one run, or those in one step. Calls keep the numbers by which a fork names them."""
+    conversations, calls = _Conversations(), 0
     for row in rows:
-        shown = entry(row)
-        if row["type"] == "CallFinished":
-            shown = shown._replace(notes=[f"call {next(numbers)}", *shown.notes])
-        if row["kind"] != "chat" or not shown.asked:
-            yield shown
+        is_a_call = row["type"] == "CallFinished"
+        calls += is_a_call
+        if not is_in_step(row, step):
             continue
-        beginnings = list(accumulate(shown.asked, lambda before, passage: hash((before, passage)), initial=0))
-        earlier = next((size for size in range(len(shown.asked) - 1, 0, -1) if beginnings[size] in answered_after), 0)
+        shown = entry(row)
+        if is_a_call:
+            shown = shown._replace(notes=[f"call {calls}", *shown.notes])
+        yield conversations.turn(row, shown) if row["kind"] == "chat" and shown.asked else shown
+
+
+def is_in_step(row: Row, step: str) -> bool:
+    """Every event is in the step "", and a step holds those nested in it."""
+    return not step or f"{row['step']}/".startswith(f"{step}/")
+
+
+class _Conversations:
+    """Follows a case's conversations, so that each turn shows only the messages that are new."""
+
+    def __init__(self) -> None:
+        self._answers: dict[int, _Answered] = {}
+        """By a hash of the messages that were answered."""
+        self._latest = _Answered()
+
+    def turn(self, row: Row, shown: Entry) -> Entry:
+        asked, answered = shown.asked, shown.answered
+        beginnings = list(accumulate(asked, lambda before, passage: hash((before, passage)), initial=0))
+        earlier = next((size for size in range(len(asked) - 1, 0, -1) if beginnings[size] in self._answers), 0)
+        follows = self._answers[beginnings[earlier]] if earlier else self._latest
+        if len(follows.call_keys) > 1:
+            asked = with_numbered_results(asked, _messages(row, shown), follows.call_keys)
         if earlier:
-            said = {text.strip() for _, text in answered_after[beginnings[earlier]]} | {""}
-            while earlier < len(shown.asked) - 1 and _repeats(shown.asked[earlier], said):
+            said = {text.strip() for _, text in follows.passages} | {""}
+            while earlier < len(asked) - 1 and _repeats(shown.asked[earlier], said):
                 earlier += 1
-            note = ("", f"({counted(earlier, 'earlier message')}, as above)")
-            shown = shown._replace(asked=[note, *shown.asked[earlier:]])
-        answered_after[beginnings[-1]] = shown.answered
-        yield shown
+            asked = [("", f"({counted(earlier, 'earlier message')}, as above)"), *asked[earlier:]]
+        keys = call_keys(row["tool_calls"])
+        self._answers[beginnings[-1]] = _Answered(answered, keys)
+        if row["type"] == "CallFinished":
+            self._latest = self._answers[beginnings[-1]]
+        return shown._replace(asked=asked, answered=with_numbered_calls(answered) if len(keys) > 1 else answered)
+
+
+def _messages(row: Row, shown: Entry) -> list[object]:
+    """A request's JSON without its parameters, in which the declarations of tools name them too."""
+    parameters = _object(shown.parameters)
+    return [value for field, value in _object(row["request"]).items() if field not in parameters]
 
 
 def _repeats(passage: Passage, said: set[str]) -> bool:
     """Clients space a tool call's arguments in their own way when they send it back."""
     label, text = passage
-    if label == "tool call":
+    if label == CALL:
         return "".join(text.split()) in {"".join(each.split()) for each in said}
     return label in ("assistant", "reasoning") and text.strip() in said
 

@@ -118,9 +118,9 @@ def test_a_tool_loop_with_an_image_is_sent_logged_and_shown(project, server, pro
         ("weather", "Paris"),
     ]
     shown = project.harness("show", "live", "c0").stdout
-    for once in ("Be brief.", "How is it there?", "[image/png, 3 KB]", "Looking.", "tool result: Rain in Paris"):
+    for once in ("Be brief.", "How is it there?", "[image/png, 3 KB]", "Looking.", "tool result 2: Rain in Paris"):
         assert shown.count(once) == 1, shown
-    assert shown.count("tool call: weather(") == 2
+    assert shown.count("tool call 1: weather(") == shown.count("tool call 2: weather(") == 1
     project.harness("report", "live", "--output", "report.html")
     packed = re.findall(r"H4sI[\w+/=]+", project.read("report.html"))
     report = "".join(gzip.decompress(base64.b64decode(data)).decode() for data in packed)
