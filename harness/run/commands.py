@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pydantic_core import to_jsonable_python
@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 from harness.encoding import as_text
 from harness.events import Axes
 from harness.project import DEFAULT_STORE
+from harness.run.groups import default_judge
 from harness.run.plan import Plan, default_cassette
 from harness.services.secrets import MASK, Secrets
 from harness.suite import COMMAND, SERVE, is_a_program
@@ -41,11 +42,21 @@ def record_command(plan: Plan, given: Mapping[str, object] = {}) -> str:
         default = to_jsonable_python(fields[name].get_default(call_default_factory=True), fallback=str)
         if name not in varied and (fields[name].is_required() or value != default):
             words += ["--set", f"{name}={as_text(value)}"]
-    named = [word for case_id in recipe.only for word in ("--only", case_id)]
-    words += recipe.trial.split() if recipe.trial else named
-    if recipe.judge and not (plan.group and plan.group.axes.models[1:] and plan.group.axes.models[0] == recipe.judge):
+    words += recipe.trial.split() if recipe.trial else _each("--only", recipe.only)
+    words += [*_shard(plan), *_each("--volatile", recipe.volatile)]
+    if recipe.judge and not (plan.group and recipe.judge == default_judge(plan.group.axes)):
         words += ["--judge", recipe.judge]
     return _running("record", plan, "--reuse", *words, *_live_flags(plan, {**given, "judge": None}))
+
+
+def _each(option: str, values: Iterable[str]) -> list[str]:
+    return [word for value in values for word in (option, value)]
+
+
+def _shard(plan: Plan) -> list[str]:
+    """A replay may take one shard of a whole cassette, which is then recorded whole."""
+    recorded = plan.cassette.header.recipe if plan.mode in ("replay", "rerun") and plan.cassette else plan.recipe
+    return ["--shard", f"{recorded.shard[0]}/{recorded.shard[1]}"] if recorded.shard else []
 
 
 def _live_flags(plan: Plan, given: Mapping[str, object]) -> list[str]:
@@ -54,7 +65,8 @@ def _live_flags(plan: Plan, given: Mapping[str, object]) -> list[str]:
         given = {**given, "model": models[0]}
     flags = ["--no-stream"] if given.get("stream") is False else []
     for name in _LIVE_FLAGS:
-        flags += [f"--{name.replace('_', '-')}", str(given[name])] if given.get(name) is not None else []
+        if given.get(name) is not None:
+            flags += [f"--{name.replace('_', '-')}", str(given[name])]
     return flags
 
 
@@ -64,8 +76,7 @@ def _store(plan: Plan) -> list[str]:
 
 def _group(plan: Plan) -> Iterator[str]:
     axes = plan.group.axes if plan.group else Axes()
-    for model in axes.models:
-        yield from ("--model", model)
+    yield from _each("--model", axes.models)
     for key, values in axes.vary.items():
         is_plain = all(re.fullmatch(r"[\w./:-]+", value) for value in values)
         yield from ("--vary", f"{key}={','.join(values) if is_plain else as_text(values)}")
@@ -86,6 +97,7 @@ def _running(verb: str, plan: Plan, *options: str) -> str:
 def _command(*words: str) -> str:
     secrets = Secrets()
     for word in words:
-        secrets.add_fields(dict([word.partition("=")[::2]]))
-        secrets.add_url(word if "://" not in word.partition("=")[2] else word.partition("=")[2])
+        name, _, value = word.partition("=")
+        secrets.add_fields({name: value})
+        secrets.add_url(value if "://" in value else word)
     return shlex.join(["harness", *map(secrets.remove, words)])

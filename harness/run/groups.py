@@ -50,6 +50,11 @@ def members(axes: Axes) -> list[Member]:
     return [Member(model, dict(zip(axes.vary, each, strict=True))) for model in models for each in values]
 
 
+def default_judge(axes: Axes) -> str | None:
+    """The first of several models judges for all. Left alone, each would grade itself."""
+    return axes.models[0] if len(axes.models) > 1 else None
+
+
 def group_file(cassette: Path) -> Path:
     return cassette.with_suffix(".group")
 
@@ -74,8 +79,7 @@ def plan_runs(
         if recorded is None or not set(models) <= set(recorded.models):
             return [make_plan(suite, model=models[0] if models else None, **options)]
         axes = recorded
-    # Left alone, each model would grade itself.
-    options["default_judge"] = axes.models[0] if axes.models[1:] else None
+    options["default_judge"] = default_judge(axes)
     options["budget"] = budget_of(options.get("budget"))
     axes = Axes(models=list(models) or axes.models, vary=axes.vary)
     _check(suite, axes, options)

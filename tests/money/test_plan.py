@@ -1,5 +1,6 @@
 """`harness plan` says what `record --reuse` then pays for."""
 
+import shlex
 import sys
 
 import pytest
@@ -159,3 +160,30 @@ def test_an_agent_in_another_process_is_planned_through_the_proxy(project, slow_
     assert "3 live calls (1 certain, 2 estimated)" in project.harness("plan", "--", sys.executable, "agent.py").stdout
     assert len(slow_server.asked) == 3
     assert "3 live" in project.harness("record", "--reuse", "--", sys.executable, "agent.py").output
+
+
+def printed_command(output):
+    [line] = [line for line in output.splitlines() if line.startswith("To record")]
+    return shlex.split(line.partition("harness ")[2])
+
+
+def test_the_command_for_a_shard_pays_for_that_shard_alone(project, server):
+    project.write("s.py", DRAFTS)
+    planned = project.harness("plan", "s.py", "--shard", "1/2").stdout
+    recorded = project.run(*printed_command(planned))
+    assert 0 < recorded["cases"] < 6
+
+    project.edit("s.py", "write about", "write on")
+    diverged = project.harness("replay", "s.py", "--cassette", recorded["cassette"], expect=4)
+    assert project.run(*printed_command(diverged.stderr))["cases"] == recorded["cases"]
+
+
+def test_the_command_after_a_divergence_keeps_the_volatile_patterns(project, server):
+    project.write("s.py", DRAFTS)
+    project.edit("s.py", "import harness", "import os, harness")
+    project.edit("s.py", 'f"name ', 'f"req-{os.urandom(4).hex()} name ')
+    project.harness("record", "s.py", "--volatile", "(?i)req-[0-9a-f]{8}")
+    project.edit("s.py", "review this", "check this")
+    diverged = project.harness("replay", "s.py", expect=4)
+    assert project.run(*printed_command(diverged.stderr))["live_calls"] == 6
+    assert project.run("replay", "s.py")["passed"] == 6
