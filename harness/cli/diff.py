@@ -4,8 +4,7 @@ from pathlib import Path
 import click
 
 from harness.cli import options
-from harness.cli.matrix import lettered_headings
-from harness.cli.printing import FOR_PEOPLE, print_rows, say
+from harness.cli.printing import FOR_PEOPLE, lettered_headings, print_rows, say
 from harness.encoding import for_terminal
 from harness.results.diff import TABLES, Tally, comparing, table, tally
 from harness.results.rows import COLOURS

@@ -44,7 +44,7 @@ def doctor(suite: str | None, names: tuple[str, ...], full: bool, store: Path, f
 
     It makes three short model calls, which are not logged. With SUITE, that suite's tools must work too.
     """
-    pending = examine(load_settings(given), store, load_suite(suite) if suite else None, names, full=full)
+    pending = _examine(load_settings(given), store, load_suite(suite) if suite else None, names, full=full)
     checks = asyncio.run(_collect(pending, shown=format == "table", width=29 if full else 13))
     if format != "table":
         print_rows(Rows(list(Check._fields), list(checks)), format)
@@ -64,7 +64,7 @@ async def _collect(pending: AsyncIterator[Check], *, shown: bool, width: int) ->
     return checks
 
 
-async def examine(
+async def _examine(
     settings: LiveSettings, store: Path, suite: Suite | None, names: Sequence[str], *, full: bool
 ) -> AsyncIterator[Check]:
     """`names` are the endpoints to try. Others are only listed, since they need not be models."""
@@ -90,12 +90,12 @@ async def _checks(
         manifest = checked_project_manifest()
         required |= _optional_tools(manifest)
         if manifest.suites or manifest.views or manifest.labels or manifest.commands:
-            yield check_manifest(manifest)
+            yield _check_manifest(manifest)
     except InputError as error:
         yield Check.stopped("manifest", error)
     for tool, is_required in (required | dict.fromkeys(suite.tools if suite else (), True)).items():
-        yield await check_tool(tool, required=is_required)
-    yield check_store(store)
+        yield await _check_tool(tool, required=is_required)
+    yield _check_store(store)
 
 
 _LEAST_FREE_BYTES = 100 * MEGABYTE
@@ -109,7 +109,7 @@ def _optional_tools(manifest: Manifest) -> dict[Tool, bool]:
     }
 
 
-def check_manifest(manifest: Manifest) -> Check:
+def _check_manifest(manifest: Manifest) -> Check:
     """Loads what is otherwise loaded only when it is used. Raises InputError."""
     for name in manifest.suites:
         load_suite(name)
@@ -121,7 +121,7 @@ def check_manifest(manifest: Manifest) -> Check:
     return Check("manifest", "passed", f"The suites, views, labels and commands of {manifest.file} load.")
 
 
-async def check_tool(tool: Tool, *, required: bool) -> Check:
+async def _check_tool(tool: Tool, *, required: bool) -> Check:
     """Proves it as a live run would."""
     try:
         version = await tool.current_version()
@@ -130,7 +130,7 @@ async def check_tool(tool: Tool, *, required: bool) -> Check:
     return Check(tool.name, "passed", f"{version}, at {tool.command()[0]}")
 
 
-def check_store(store: Path) -> Check:
+def _check_store(store: Path) -> Check:
     """Creates nothing, so that a mistyped --store leaves no trace."""
     journals = journal_folder(store).absolute()
     folder = next(path for path in (journals, *journals.parents) if path.exists())

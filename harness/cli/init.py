@@ -26,7 +26,8 @@ def init(folder: Path, git_alone: bool) -> None:
 
     The project is a suite, its cases, a prompt, a test and ignore rules. A file that is already there is left as it is.
     """
-    for name, source in [*([] if git_alone else _files(folder)), ("cassettes/.gitattributes", "gitattributes")]:
+    files = [] if git_alone else list(_files(folder))
+    for name, source in [*files, ("cassettes/.gitattributes", "gitattributes")]:
         path = folder / name
         outcome = "wrote" if _create(path, _STARTER / source) else "kept "
         click.echo(for_terminal(f"{outcome} {path}"))

@@ -7,7 +7,7 @@ from string import ascii_uppercase
 import click
 
 from harness.cli import options
-from harness.cli.printing import FOR_PEOPLE, print_rows, print_suite_summary, run_heading, say
+from harness.cli.printing import FOR_PEOPLE, lettered_headings, print_rows, print_suite_summary, run_heading, say
 from harness.encoding import counted
 from harness.results.matrix import AXES, Grid, lay_out, read_matrix
 from harness.results.rows import SYMBOLS
@@ -67,10 +67,6 @@ def matrix(
             say("No case has finished.", format)
 
 
-def lettered_headings(log: Log, runs: dict[str, str]) -> list[str]:
-    return [f"{letter}  {run_heading(log, run_id)}".replace("\n", "\n   ") for letter, run_id in runs.items()]
-
-
 def _print_grid(whole: Grid, grid: Grid, format: str) -> None:
     if format == "table":
         click.echo(f"\n{lay_out(grid, shutil.get_terminal_size((120, 0)).columns)}\n")
@@ -96,7 +92,8 @@ def _rates(log: Log, run_id: str, name: str) -> Iterator[str]:
         return
     chances = log.select("FROM pass_at_k(?)", [run_id]).dicts()
     [(flaky,)] = log.select("SELECT count(*) FILTER (flaky) FROM stability(?)", [run_id]).rows
-    figures = [f"pass@1 {row['pass_at_k']:.1%}" for row in chances[:1]]
-    figures += ["pass@{k} {pass_at_k:.1%}, pass^{k} {pass_hat_k:.1%}".format(**row) for row in chances[1:][-1:]]
+    figures = [f"pass@1 {chances[0]['pass_at_k']:.1%}"] if chances else []
+    if len(chances) > 1:
+        figures.append("pass@{k} {pass_at_k:.1%}, pass^{k} {pass_hat_k:.1%}".format(**chances[-1]))
     listing = f" (`harness sql --query flaky --run {shlex.quote(name)}` lists them)" if flaky else ""
     yield f"{', '.join(figures) or 'No repeat was decided'}; {counted(flaky, 'flaky verdict')}{listing}"

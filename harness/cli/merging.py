@@ -11,7 +11,7 @@ from typing import IO
 import click
 
 from harness.cli import options
-from harness.cli.printing import run_heading, say, tell
+from harness.cli.printing import entry_text, run_heading, say, tell
 from harness.encoding import counted
 from harness.errors import CassetteError
 from harness.events import EXIT_CODES
@@ -42,8 +42,9 @@ def merge(
             raise click.UsageError("--driver takes git's %O %A %B %P.")
         is_settled = _drive(*files)
     elif conflicted := list(filter(is_unmerged, files)):
-        is_settled = all([_resolve(path, take) for path in conflicted])  # noqa: C419 (each must be tried)
-    elif files[1:] or cassette or _is_a_shard(files[0]):
+        outcomes = [_resolve(path, take) for path in conflicted]
+        is_settled = all(outcomes)
+    elif len(files) > 1 or cassette or _is_a_shard(files[0]):
         raise click.exceptions.Exit(_join_shards(files, cassette, name, store))
     else:
         is_settled = _check_merged(files[0], take)
@@ -70,7 +71,7 @@ def _check_merged(path: Path, take: Side | None) -> bool:
     """Git sees no conflict, but may have merged the lines into something that is no cassette, or no single run."""
     try:
         with Cassette(path) as cassette:
-            found = Merged(len(cassette), [], cassette.strays, False)
+            found = Merged(len(cassette), contested=[], strays=cassette.strays, has_parts=False)
     except CassetteError:
         if not path.exists():
             raise
@@ -122,7 +123,6 @@ def _report(path: Path, merged: Merged, take: Side | None) -> bool:
 @click.argument("cassette", type=options.FILE)
 def transcripts(cassette: Path) -> None:
     """Print every case of CASSETTE as a transcript. It serves `git diff`, so any other file is printed as it is."""
-    from harness.cli.reading import entry_text
     from harness.results.review import case_transcripts, setup_lines
 
     def open_file(path: Path) -> IO[bytes]:

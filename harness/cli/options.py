@@ -49,7 +49,7 @@ def _varied(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> d
 
 
 def _only_one(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> str | None:
-    if values[1:]:
+    if len(values) > 1:
         raise click.BadParameter("this command takes one model")
     return values[0] if values else None
 

@@ -14,6 +14,7 @@ from harness.cli.running import TakesACommand, suite_loader
 from harness.encoding import counted, dollars
 from harness.errors import HarnessError
 from harness.events import SHARED
+from harness.results.text import first_few
 from harness.run.commands import record_command
 from harness.run.forecast import ExpectedCall, Forecast, forecast
 from harness.run.groups import plan_runs
@@ -53,7 +54,7 @@ def plan(suite: str | None, command: list[str] | None, format: str, cluster: str
         raise HarnessError(
             f"{counted(len(errors), 'case')} crashed, so the plan is not whole. The first is {errors[0]}"
         )
-    if found[1:]:
+    if len(found) > 1:
         costs = [expected.total("cost") for _, expected in found]
         calls = counted(sum(len(expected.calls) for _, expected in found), "live call")
         say(f"\nIn all: {calls}, cost {dollars(None if None in costs else sum(costs))}.", format)
@@ -82,8 +83,7 @@ def _print_causes(calls: list[ExpectedCall], format: str) -> None:
 
 
 def _some(names: Iterable[str], most: int) -> str:
-    distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most:,} more" if distinct[most:] else "")
+    return first_few(list(dict.fromkeys(names)), most)
 
 
 def _summary(found: Forecast) -> Iterator[str]:
@@ -91,7 +91,8 @@ def _summary(found: Forecast) -> Iterator[str]:
         yield f"Nothing to pay for: the cassette answers all {counted(found.reused, 'call')}."
         return
     certain = sum(call.is_certain for call in found.calls)
-    estimated = f" ({certain:,} certain, {len(found.calls) - certain:,} estimated)" if found.calls[certain:] else ""
+    uncertain = len(found.calls) - certain
+    estimated = f" ({certain:,} certain, {uncertain:,} estimated)" if uncertain else ""
     cases = len({(call.case_id, call.repeat) for call in found.calls if not call.case_id.startswith(SHARED)})
     yield (
         f"{counted(len(found.calls), 'live call')}{estimated} in {cases:,} of {counted(found.cases, 'case')}; "

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,13 +12,14 @@ import click
 from harness.encoding import for_terminal
 from harness.errors import HarnessError
 from harness.events import STATUSES, compares_runs
-from harness.results.rows import json_text, render_rows
+from harness.results.rows import COLOURS, json_text, render_rows
 from harness.results.text import for_markdown
 from harness.storage.log import Log, Rows
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from harness.results.transcript import Entry
     from harness.run.execute import Watcher
     from harness.run.result import CaseResult
 
@@ -52,6 +54,10 @@ def run_heading(log: Log, run_id: str) -> str:
     return f"Run {run_id}{label}: {run['suite']}, {run['mode']}, {run['status']}{answered}\n{counts}"
 
 
+def lettered_headings(log: Log, runs: dict[str, str]) -> list[str]:
+    return [f"{letter}  {run_heading(log, run_id)}".replace("\n", "\n   ") for letter, run_id in runs.items()]
+
+
 def case_counts(counts: Mapping[Any, Any], total: int) -> str:
     unrun = total - sum(counts[status] for status in STATUSES)
     five = ", ".join(f"{counts[status]} {status}" for status in STATUSES)
@@ -75,7 +81,21 @@ def print_suite_summary(log: Log, run_id: str, format: str, *, most: int | None 
                 click.echo()
 
 
-class Bar:
+def entry_text(entry: "Entry") -> str:
+    step = click.style(for_terminal(f"[{entry.step}] "), dim=True) if entry.step else ""
+    lines = ["", step + click.style(for_terminal(entry.heading), fg=COLOURS.get(entry.tone), bold=True)]
+    for label, text in entry.passages:
+        shown = for_terminal(text).rstrip()
+        title = click.style(for_terminal(f"{label}:"), dim=True) if label else ""
+        if "\n" in shown:
+            quoted = textwrap.indent(shown, "    │ ", lambda _: True)
+            lines += [f"  {title}", quoted] if title else [quoted]
+        else:
+            lines.append(f"  {title} {shown}" if title else f"  {shown}")
+    return "\n".join(lines)
+
+
+class _Bar:
     def __init__(self, progress: "Progress") -> None:
         self._progress = progress
         self._task = progress.add_task("", total=None)
@@ -103,4 +123,4 @@ def progress_bar() -> Iterator[list["Watcher"]]:
     # What a suite prints passes through it, and stays text.
     console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as shown:
-        yield [Bar(shown)]
+        yield [_Bar(shown)]

@@ -9,18 +9,17 @@ from pathlib import Path
 import click
 
 from harness.cli import options
-from harness.cli.printing import FOR_PEOPLE, print_rows, print_suite_summary, run_heading, say, tell
+from harness.cli.printing import FOR_PEOPLE, entry_text, print_rows, print_suite_summary, run_heading, say, tell
 from harness.encoding import dumps, for_terminal
 from harness.errors import HarnessError
 from harness.results.compare import group_runs
 from harness.results.queries import TABLE_ENDINGS, check_free, export_query, named_queries, named_query, variables_in
-from harness.results.rows import COLOURS
 from harness.results.text import for_markdown
 from harness.results.transcript import Entry, entries, is_in_step
+from harness.storage.exporting import write_output
 from harness.storage.history import commits_of_runs
 from harness.storage.log import Log, Rows
 from harness.storage.sources import is_cassette, open_runs
-from harness.storage.writer import write_atomically
 
 _BRIEF = """
     run_id, label, suite, mode, status, passed, failed, error, blocked, diverged, digest[:8] AS digest,
@@ -97,25 +96,17 @@ def _print_transcript(case: str, timeline: Rows, step: str, format: str) -> None
             click.echo("\n".join(map(_markdown if format == "markdown" else entry_text, shown)))
 
 
-def entry_text(entry: Entry) -> str:
-    step = click.style(for_terminal(f"[{entry.step}] "), dim=True) if entry.step else ""
-    lines = ["", step + click.style(for_terminal(entry.heading), fg=COLOURS.get(entry.tone), bold=True)]
-    for label, text in entry.passages:
-        shown = for_terminal(text).rstrip()
-        title = click.style(for_terminal(f"{label}:"), dim=True) if label else ""
-        if "\n" in shown:
-            quoted = textwrap.indent(shown, "    │ ", lambda _: True)
-            lines += [f"  {title}", quoted] if title else [quoted]
-        else:
-            lines.append(f"  {title} {shown}" if title else f"  {shown}")
-    return "\n".join(lines)
-
-
 def _markdown(entry: Entry) -> str:
     lines = [f"**{for_markdown(f'{entry.step} {entry.heading}'.strip())}**\n"]
     for label, text in entry.passages:
         lines += [f"{for_markdown(label or 'text')}:\n", textwrap.indent(for_terminal(text), "    ") + "\n"]
     return "\n".join(lines)
+
+
+_RUN_VARIABLES = {"run": "latest", "baseline": "latest~1"}
+"""The variables that name a run, each with its default."""
+_COMMITS = "commits"
+"""The variable that git fills."""
 
 
 @click.command()
@@ -151,18 +142,17 @@ def sql(
     asked = variables_in(text)
     variables = _variables(settings, asked)
     given = {"run": run, "baseline": baseline}
-    defaults = {"run": "latest", "baseline": "latest~1"}
-    runs = {key: given[key] or defaults[key] for key in given if given[key] or key in asked}
+    runs = {key: given[key] or _RUN_VARIABLES[key] for key in given if given[key] or key in asked}
     if output:
         check_free(output, store, force=force)
     with open_runs(store, list(runs.values()), history_of=run if "history(" in text else None) as (log, run_ids):
-        if "commits" in asked:
-            variables["commits"] = dumps(commits_of_runs(log))
+        if _COMMITS in asked:
+            variables[_COMMITS] = dumps(commits_of_runs(log))
         for key, run_id in zip(runs, run_ids, strict=True):
             variables[key] = run_id
             if key in asked:
                 tell(run_heading(log, run_id))
-            elif log.name == str(store):
+            elif log.name == str(store):  # Naming a cassette does change something: the query reads it.
                 raise click.UsageError(
                     f"The query does not read getvariable('{key}'), so --{key} would change nothing."
                 )
@@ -181,7 +171,7 @@ def _query_text(query: str | None, name: str | None) -> str:
 
 
 def _variables(settings: tuple[str, ...], asked: list[str]) -> dict[str, str]:
-    settable = [key for key in asked if key not in ("run", "baseline", "commits")]
+    settable = [key for key in asked if key not in (*_RUN_VARIABLES, _COMMITS)]
     variables = {}
     for setting in settings:
         key, equals, value = setting.partition("=")
@@ -195,8 +185,8 @@ def _variables(settings: tuple[str, ...], asked: list[str]) -> dict[str, str]:
 def _listing() -> Rows:
     rows = []
     for query in named_queries():
-        keys = (key for key in variables_in(query.sql) if key != "commits")
-        takes = (f"--{key}" if key in ("run", "baseline") else f"--set {key}=" for key in keys)
+        keys = (key for key in variables_in(query.sql) if key != _COMMITS)
+        takes = (f"--{key}" if key in _RUN_VARIABLES else f"--set {key}=" for key in keys)
         rows.append((query.name, " ".join(takes), query.description))
     return Rows(["name", "takes", "description"], rows)
 
@@ -231,20 +221,16 @@ def report(runs: tuple[str, ...], output: Path, everything: bool, force: bool, s
         if len(set(run_ids)) < len(run_ids):
             raise HarnessError("Two of these are the same run. Name each run once.")
         limits = UNLIMITED if everything else Limits()
-        html, notes = render_page(Source(log, run_ids, limits, is_group=bool(group or runs[2:])))
+        html, notes = render_page(Source(log, run_ids, limits, is_group=bool(group) or len(runs) > 2))
         headings = [run_heading(log, run_id) for run_id in run_ids]
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(output, [html.encode()])
-    except OSError as error:
-        raise HarnessError(f"Cannot write {output}: {error.strerror}.") from error
+    write_output(output, [html.encode()])
     tell("\n".join(headings + notes))
     say(str(output))
 
 
 def _group_meant(store: Path, names: tuple[str, ...]) -> list[str]:
     """The runs of the group that one name or none stands for. Of a run and a group with one name, the newer has it."""
-    if names[1:] or any(map(is_cassette, names)):
+    if len(names) > 1 or any(map(is_cassette, names)):
         return []
     with Log.open(store) as log:
         newest = log.select(_GROUP, {"name": names[0] if names else None}).rows

@@ -6,9 +6,10 @@ from string import ascii_uppercase
 
 from harness.match.text import (
     NEGATION,
-    SENTENCE_END,
     check_not_retracted,
+    first_sentence,
     folded,
+    sentence_before,
     stated_answers,
     text_of,
     without_markup,
@@ -52,14 +53,14 @@ class Choice(Matcher):
     def _read(self, text: str) -> str:
         chosen = {}
         for found in stated_answers(text):
-            before = SENTENCE_END.split(text[max(0, found.start() - _REACH) : found.start()])[-1]
+            before = sentence_before(text, found.start(), _REACH)
             said = text[found.end() : found.end() + _REACH]
             if "\n" not in found[0]:
                 said = said.partition("\n\n")[0]  # An explanation may go through the other options.
             letter = self._at_start(said)
-            first_sentence = SENTENCE_END.split(said, 1)[0]
-            if _DOUBT_BEFORE.search(before) or (letter is None and self._named(_MENTION, first_sentence)):
-                raise Unreadable(f"{(before + found[0] + first_sentence)[:80]!r} picks no one option.")
+            after = first_sentence(said)
+            if _DOUBT_BEFORE.search(before) or (letter is None and self._named(_MENTION, after)):
+                raise Unreadable(f"{(before + found[0] + after)[:80]!r} picks no one option.")
             if letter:
                 chosen[letter] = found.end()
         if not chosen and (letter := self._at_start(text)):
@@ -82,8 +83,8 @@ class Choice(Matcher):
             raise Unreadable(f"it gives the letter {letter}, with the text of {by_text}.")
         others = self._named(_LABEL, rest.partition("\n")[2] if by_text else rest)
         if not by_text:
-            others |= self._named(_MENTION, SENTENCE_END.split(rest, 1)[0])
-            remark = SENTENCE_END.split(rest.lstrip(". "), 1)[0]
+            others |= self._named(_MENTION, first_sentence(rest))
+            remark = first_sentence(rest.lstrip(". "))
             rules_out_another = self._named(_MENTION, remark) - {letter} and "?" not in remark
             if _DOUBT_AFTER.search(remark) and not rules_out_another:
                 raise Unreadable(f"it leaves {letter} in doubt.")

@@ -6,7 +6,16 @@ from decimal import Decimal
 from fractions import Fraction
 from numbers import Real
 
-from harness.match.text import NEGATION, SENTENCE_END, check_not_retracted, stated_answers, text_of, without_markup
+from harness.match.text import (
+    NEGATION,
+    SENTENCE_END,
+    check_not_retracted,
+    first_sentence,
+    sentence_before,
+    stated_answers,
+    text_of,
+    without_markup,
+)
 from harness.matcher import Matcher, Unreadable
 
 Number = float | Decimal | Fraction
@@ -111,8 +120,8 @@ def number_in(answer: object, question: str = "") -> Fraction:
 def _as_stated(text: str) -> list[Fraction]:
     numbers, end = [], 0
     for found in stated_answers(text):
-        before = SENTENCE_END.split(text[max(0, found.start() - _SENTENCE_CHARACTERS) : found.start()])[-1]
-        said = SENTENCE_END.split(text[found.end() : found.end() + _SENTENCE_CHARACTERS], 1)[0]
+        before = sentence_before(text, found.start(), _SENTENCE_CHARACTERS)
+        said = first_sentence(text[found.end() : found.end() + _SENTENCE_CHARACTERS])
         _check_is_plain(before + said)
         if _NUMBER.match(re.sub(r'^(?:about|approximately|roughly|[≈~"])\s*', "", said)):
             numbers.append(_in_sentence(said))

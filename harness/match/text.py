@@ -53,7 +53,9 @@ class Contains(Matcher):
         return unicodedata.normalize("NFC", text.casefold() if self._ignore_case else text)
 
     def _is_in(self, part: str, text: str) -> bool:
-        return part in text and not (self._whole_words and not re.search(rf"(?<!\w){re.escape(part)}(?!\w)", text))
+        if part not in text:
+            return False
+        return not self._whole_words or bool(re.search(rf"(?<!\w){re.escape(part)}(?!\w)", text))
 
 
 class Regex(Matcher):
@@ -117,6 +119,15 @@ def stated_answers(text: str) -> list[re.Match[str]]:
     if len(stated) > _MOST_ANSWERS:
         raise Unreadable(f"it answers {len(stated)} times.")
     return stated[next((index for index, found in enumerate(stated) if found["final"]), 0) :]
+
+
+def sentence_before(text: str, at: int, reach: int) -> str:
+    """What leads up to a place in its sentence, within so many characters."""
+    return SENTENCE_END.split(text[max(0, at - reach) : at])[-1]
+
+
+def first_sentence(text: str) -> str:
+    return SENTENCE_END.split(text, 1)[0]
 
 
 def check_not_retracted(afterwards: str) -> None:

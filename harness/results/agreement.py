@@ -73,7 +73,7 @@ def _read_labels(path: Path, key: str | None, verdicts: list[str]) -> dict[tuple
             if (label := _label_in(row, _ONE_VERDICTS_COLUMN if is_sole else verdict)) is not None:
                 labels[row.data[key or "id"], verdict] = label
     if not labels:
-        columns = " or ".join(map(repr, verdicts if verdicts[1:] else [*verdicts, _ONE_VERDICTS_COLUMN]))
+        columns = " or ".join(map(repr, verdicts if len(verdicts) > 1 else [*verdicts, _ONE_VERDICTS_COLUMN]))
         raise InputError(f"{path.name}: there are no labels. Write yes or no in a column named {columns}.")
     return labels
 

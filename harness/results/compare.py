@@ -31,7 +31,7 @@ def group_runs(log: Log, group: str | None = None) -> list[str]:
 @contextlib.contextmanager
 def open_compared(store: Path, runs: Sequence[str]) -> Iterator[tuple[Log, list[str]]]:
     """As `open_runs`. No name stands for the latest group, and a single one for a group."""
-    if runs[1:]:
+    if len(runs) > 1:
         with open_runs(store, runs) as (log, run_ids):
             if len(set(run_ids)) < len(run_ids):
                 raise HarnessError("One run is named twice.")
@@ -53,7 +53,7 @@ def comparison(log: Log, run_ids: Sequence[str]) -> Rows:
         )
         for run_id in run_ids[1:]:
             log.select("INSERT INTO against_first SELECT $b, * FROM diff_stats($a, $b)", {"a": run_ids[0], "b": run_id})
-        z = NormalDist().inv_cdf(1 - 0.025 / max(1, len(run_ids) - 1))
+        z = NormalDist().inv_cdf(1 - SIGNIFICANT / 2 / max(1, len(run_ids) - 1))
         return log.select(sql_file("compare.sql"), {"runs": list(run_ids), "z": z})
 
 
@@ -80,7 +80,7 @@ def remarks(runs: list[Row]) -> Iterator[str]:
     for run in runs:
         yield f"{run['name']}: run {run['run_id']}, {'; '.join(_about(run, first))}"
     if others:
-        corrected = f" It and the intervals are corrected for {len(others)} comparisons." if others[1:] else ""
+        corrected = f" It and the intervals are corrected for {len(others)} comparisons." if len(others) > 1 else ""
         yield f"Differences are in points, paired by case. p is the sign test's.{corrected}"
     if any(run["judge_calls"] for run in runs):
         costs = [run["judge_cost"] for run in runs if run["judge_calls"]]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from harness.errors import HarnessError
 from harness.events import EXIT_CODES, Status, worst
-from harness.results.matrix import natural
+from harness.results.text import natural
 from harness.storage.log import Log, Rows
 
 Row = dict[str, Any]

@@ -12,8 +12,8 @@ from harness.events import RunStatus, worst
 from harness.results.gates import Check
 from harness.run.result import CaseResult, RunResult
 from harness.services.secrets import Secrets
+from harness.storage.exporting import write_output
 from harness.storage.journal import now
-from harness.storage.writer import write_atomically
 
 _ENDS_THE_RUN = "The run ended before it had a result."
 
@@ -91,11 +91,8 @@ class JUnit:
         root = Element("testsuites", counts, time=f"{sum(float(suite.attrib['time']) for suite in suites):.3f}")
         root.extend(suites)
         indent(root)
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path, [tostring(root, encoding="utf-8", xml_declaration=True), b"\n"])
-        except OSError as error:
-            raise HarnessError(f"Cannot write the JUnit file {self._path}: {error.strerror}.") from error
+        xml = tostring(root, encoding="utf-8", xml_declaration=True)
+        write_output(self._path, [xml, b"\n"], called=f"the JUnit file {self._path}")
 
 
 def _test_case(suite: str, test: _Test) -> Element:
@@ -110,7 +107,7 @@ def _test_case(suite: str, test: _Test) -> Element:
 
 
 def _text(text: str) -> str:
-    """XML has no way to hold control characters or these two, even escaped."""
+    """XML has no way to hold control characters, U+FFFE or U+FFFF, even escaped."""
     return re.sub("[\ufffe\uffff]", "\ufffd", for_terminal(text))
 
 

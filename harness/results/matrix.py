@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from harness.errors import HarnessError
 from harness.results.rows import SYMBOLS, render_rows, text_width
-from harness.results.text import on_one_line, shortened
+from harness.results.text import natural, on_one_line, shortened
 from harness.run.mismatch import invisible_difference, near_their_difference
 from harness.storage.log import Log, Rows
 
@@ -16,6 +16,9 @@ Key = tuple[str | None, ...]
 
 AXES = ("case", "verdict", "name", "repeat", "step", "expected", "actual", "decided_by")
 """What a matrix can pivot on, besides the verdicts' dimensions and the cases' labels."""
+
+WHOLE_CASE = "(case)"
+"""Names the cell of a case whose verdicts do not show its outcome."""
 
 
 class Cell(NamedTuple):
@@ -41,6 +44,14 @@ class Cell(NamedTuple):
     @property
     def total(self) -> str:
         return f"{self.fraction} ({self.undecided} undecided)".lstrip() if self.undecided else self.fraction
+
+    def agrees_with(self, other: "Cell | None") -> bool:
+        """In status and counts, whatever the values."""
+        return other is not None and (self.status, self.counts) == (other.status, other.counts)
+
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        return self.passed, self.decided, self.undecided
 
     @property
     def invisible_difference(self) -> str:
@@ -83,7 +94,7 @@ def read_matrix(
         for level in column.items():
             first_seen.setdefault(level, len(first_seen))
     columns = sorted(levels, key=lambda key: [first_seen[level] for level in levels[key].items()])
-    rows = sorted({row for _, row, _ in cells}, key=lambda row: ("(case)" in row, [natural(v or "") for v in row]))
+    rows = sorted({row for _, row, _ in cells}, key=lambda row: (WHOLE_CASE in row, [natural(v or "") for v in row]))
     return Matrix(rows, columns, cells, totals, levels)
 
 
@@ -95,11 +106,6 @@ def _levels(axes: Sequence[str], key: Key, name: str, dimensions: dict[str, str]
         elif value is not None:
             levels[axis] = value
     return levels
-
-
-def natural(text: str) -> tuple[str, str]:
-    """A sort key under which numbers go by size."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text
 
 
 def _check_axes(log: Log, run_ids: Sequence[str], axes: Sequence[str]) -> None:
@@ -142,7 +148,7 @@ class Grid(NamedTuple):
     def of(cls, matrix: Matrix, runs: dict[str, str], down: Sequence[str], across: Sequence[str]) -> "Grid":
         """`runs` holds ids by letter. With several, each column has its runs side by side."""
         columns = [
-            Column(_title(across, key), key, run_id, letter * (len(runs) > 1))
+            Column(_title(across, key), key, run_id, letter if len(runs) > 1 else "")
             for key in matrix.columns
             for letter, run_id in runs.items()
         ]
@@ -156,7 +162,7 @@ class Grid(NamedTuple):
             row
             for (_, row, key), cell in cells.items()
             for run in runs
-            if cells.get((run, row, key), ())[:4] != cell[:4]
+            if not cell.agrees_with(cells.get((run, row, key)))
         }
         kept = set(sorted(self.rows, key=lambda row: (row not in disputed, row not in failing))[:rows])
         troubled = {key for (_, row, key), cell in cells.items() if row in kept and _troubled(cell)}
@@ -249,7 +255,7 @@ def _title(axes: Sequence[str], key: Key) -> str:
         for axis, value in zip(axes, key, strict=True)
         if value is not None
     )
-    return "(case)" if "(case)" in key else " ".join(parts) or "(none)"
+    return WHOLE_CASE if WHOLE_CASE in key else " ".join(parts) or "(none)"
 
 
 def lay_out(grid: Grid, width: int) -> str:
@@ -278,7 +284,8 @@ def _in_tiers(grid: Grid, rows: Rows) -> str:
             span = list(spanned)
             labels[tier][span[0]] = path[-1]
             widths[span[-1]] += max(0, text_width(path[-1]) + 2 - sum(widths[index] + 2 for index in span))
-    passed, decided = zip(*(total.fraction.partition("/")[::2] for total in grid.totals()), strict=True)
+    passed = [str(total.passed) if total.decided else "" for total in grid.totals()]
+    decided = [str(total.decided or "") for total in grid.totals()]
     totals = [grid.footer("passed", passed), grid.footer("of", decided), *grid.undecided()]
     names = [on_one_line(tier) for tier in tiers]
     blanks = [" " * size for size in (max(map(text_width, names), default=0), *[0] * (first - 1), *widths)]

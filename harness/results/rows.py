@@ -61,11 +61,9 @@ def render_rows(rows: "Rows", format: str) -> str:
 def json_text(value: object, indent: int | None = None) -> str:
     """Strict JSON, which has no NaN, and safe to print."""
     text = json.dumps(_plain(value), ensure_ascii=False, indent=indent)
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
 
 
 def _plain(value: Any) -> Any:
@@ -115,7 +113,8 @@ def _table(rows: "Rows") -> str:
         is_last = index == len(rows.columns) - 1
         cells = [_table_cell(value, cut=not is_last) for value in (name, *values)]
         is_numeric = bool(values) and all(type(value) in (int, float, Decimal) or value is None for value in values)
-        width = max(map(text_width, cells)) if not is_last else min(max(map(text_width, cells)), _WIDEST_CELL)
+        widest = max(map(text_width, cells))
+        width = min(widest, _WIDEST_CELL) if is_last else widest
         laid_out: list[str] = []
         for cell in (cells[0], "─" * width, *cells[1:]):
             padding = " " * (width - text_width(cell))

@@ -36,10 +36,8 @@ class Sections:
         self._log = log
         self._a, self._b = a, b
         self._limit = limit
+        self._most_examples = None if limit is None else _EXAMPLES
         self._causes_found: list[Row] = []
-
-    def __iter__(self) -> Iterator[Section]:
-        return iter([*self.changes(), *self.summaries()])
 
     def changes(self) -> list[Section]:
         with comparing(self._log, self._a, self._b):
@@ -68,12 +66,12 @@ class Sections:
         columns = ["cause", "cases", "regressed", "fixed"]
         yield Section("Causes", Rows(columns, [tuple(row[name] for name in columns) for row in rows]), note=note)
         examples = {row["cause"]: row["example"] for row in rows if row["category"] in _AT_A_CALL}
-        examples = dict(list(examples.items())[: self._limit and _EXAMPLES])
-        bodies = texts(self._log, (body for example in examples.values() for body in parted_bodies(example)))
+        examples = dict(islice(examples.items(), self._most_examples))
+        bodies = _texts(self._log, (body for example in examples.values() for body in _parted_bodies(example)))
         for cause, example in examples.items():
             if example["kind"]:
                 step = f", step {example['step']}" if example["step"] else ""
-                yield Section(f"Case {_case(example)}{step}: {cause}", patch=parting_lines(example, bodies))
+                yield Section(f"Case {_case(example)}{step}: {cause}", patch=_parting_lines(example, bodies))
 
     def _verdicts(self) -> Iterator[Section]:
         listed = "value_changed OR change NOT IN ('unchanged', 'still_failing')"
@@ -112,7 +110,7 @@ class Sections:
                 shown.append((*head, None, *_sides(before, after)))
                 continue
             fields = differences(before, after)
-            for field in fields[: self._limit and _EXAMPLES]:
+            for field in fields[: self._most_examples]:
                 shown.append((*head, field.field, *_sides(field.before, field.after)))
             if self._limit and len(fields) > _EXAMPLES:
                 shown.append((*head, f"and {len(fields) - _EXAMPLES} more", None, None))
@@ -150,8 +148,8 @@ def summary_section(log: Log, title: str, sql: str, limit: int | None, **runs: s
     except HarnessError as error:
         # One suite's faulty table must not cost the diff its verdict.
         return Section(title, note=f"This table is left out. {error}")
-    # A suite's comparison is often the point of its diff.
-    kept = rows.rows[: limit and 3 * limit]
+    # More rows than other sections get, since a suite's own comparison is often the point of its diff.
+    kept = rows.rows if limit is None else rows.rows[: 3 * limit]
     return Section(title, rows._replace(rows=kept), note=_left_out(len(rows.rows) - len(kept)))
 
 
@@ -190,7 +188,8 @@ def _verdict(row: Row) -> tuple[str, ...]:
             reason = f": {row['message']}" if side == "b" and row["message"] and status != "passed" else ""
             outcomes.append(shortened(f"{status.replace('_', ' ')}{reason}", 48))
     verdict = f"{row['verdict']} #{row['nth']}" if row["nth"] > 1 else row["verdict"]
-    return change, _case(row), verdict, " → ".join(expected) if moved else max(expected), *outcomes, row["cause"] or ""
+    wanted = " → ".join(expected) if moved else expected[0] or expected[1]
+    return change, _case(row), verdict, wanted, *outcomes, row["cause"] or ""
 
 
 _FIELDS = 3
@@ -200,7 +199,7 @@ _LONGEST_TEXT = 2000
 """In lines. Past it, a line diff could take quadratic time, so an excerpt stands in."""
 
 
-def texts(log: Log, hashes: Iterable[str | None]) -> dict[str | None, str]:
+def _texts(log: Log, hashes: Iterable[str | None]) -> dict[str | None, str]:
     """Bodies by hash. For a model's reply, what it said, since the rest is ids, times and counts."""
     sql = """
         SELECT hash, if(response_hash IS NULL, bodies.text, to_json({
@@ -214,15 +213,15 @@ def texts(log: Log, hashes: Iterable[str | None]) -> dict[str | None, str]:
     return dict(log.select(sql, [wanted]).rows) if wanted else {}
 
 
-def parted_bodies(example: Row) -> tuple[str | None, str | None]:
+def _parted_bodies(example: Row) -> tuple[str | None, str | None]:
     """The hashes of what differs at a first parting: the requests, or else the answers."""
     part = "response" if example["parting"] in ("answer", "unanswered") else "request"
     return example[f"{part}_a"], example[f"{part}_b"]
 
 
-def parting_lines(example: Row, bodies: dict[str | None, str]) -> list[str]:
+def _parting_lines(example: Row, bodies: dict[str | None, str]) -> list[str]:
     """A text diff of the call at which a case's runs part. Empty where only one run has that call."""
-    before, after = map(bodies.get, parted_bodies(example))
+    before, after = map(bodies.get, _parted_bodies(example))
     if before is None or after is None:
         return []
     found = differences(before, after)
@@ -237,6 +236,7 @@ def parting_lines(example: Row, bodies: dict[str | None, str]) -> list[str]:
 def _lines(difference: Difference) -> Iterator[str]:
     before, after = difference.before.split("\n"), difference.after.split("\n")
     if 1 < max(len(before), len(after)) <= _LONGEST_TEXT:
+        # Without the two file names and the first hunk's header.
         lines = list(islice(difflib.unified_diff(before, after, n=1, lineterm=""), 3, None))
         if all(len(line) <= _WIDEST_LINE for line in lines if line[0] in "+-"):
             for line in lines[:_LINES]:

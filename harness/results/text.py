@@ -1,7 +1,8 @@
-"""Keeps text from users and models plain, wherever it is shown."""
+"""Text from users and models as it is shown: kept plain, shortened, listed and sorted."""
 
 import json
 import re
+from collections.abc import Sequence
 from datetime import datetime
 
 from harness.encoding import for_terminal
@@ -25,6 +26,17 @@ def for_markdown(text: str) -> str:
 
 def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """Such as "a, b and 3 more"."""
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+
+
+def natural(text: str) -> tuple[str, str]:
+    """A sort key under which numbers go by size."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text
 
 
 def for_spreadsheet(text: str) -> str:

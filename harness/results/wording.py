@@ -2,7 +2,7 @@
 
 from harness.encoding import counted
 from harness.results.diff import Row, Tally
-from harness.results.text import on_one_line
+from harness.results.text import first_few, on_one_line
 
 SIGNIFICANT = 0.05
 _FEWEST_CASES = 6
@@ -18,8 +18,7 @@ def headline(tally: Tally) -> str:
     parts = [{"failed": "Regression", "passed": "No regression"}.get(tally.status, "Cannot tell")]
     for what, cases in (("left with no verdict", tally.emptied_cases), ("removed", tally.removed_cases)):
         if cases:
-            more = f" and {len(cases) - _NAMED_CASES:,} more" if cases[_NAMED_CASES:] else ""
-            parts.append(f"{counted(len(cases), 'case')} {what} ({', '.join(cases[:_NAMED_CASES])}{more})")
+            parts.append(f"{counted(len(cases), 'case')} {what} ({first_few(cases, _NAMED_CASES)})")
     return on_one_line(", ".join(parts))
 
 
@@ -65,7 +64,7 @@ def rate_text(rate: float, low: float, high: float) -> str:
     return f"{rate:.1%} (95% CI {low:.1%} to {high:.1%})"
 
 
-def p_text(p_value: float) -> str:
+def _p_text(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
@@ -86,6 +85,6 @@ def stats_lines(stats: Row) -> list[str]:
             reading = "could be noise" if worse + better >= _FEWEST_CASES else "too few cases to rule out noise"
         lines.append(
             f"Difference: {100 * stats['difference']:+.1f} points{interval}; {counted(worse, 'case')} worse, "
-            f"{better:,} better; {p_text(stats['p_value'])}, {reading}"
+            f"{better:,} better; {_p_text(stats['p_value'])}, {reading}"
         )
     return lines

@@ -227,8 +227,10 @@ class CaseForecast:
             found.at_risk += len(self._spare)
 
     def _use(self, call: Call) -> None:
-        with contextlib.suppress(StopIteration):
-            del self._spare[next(index for index, each in enumerate(self._spare) if each is call)]
+        for index, each in enumerate(self._spare):
+            if each is call:
+                del self._spare[index]
+                return
 
     def _nearest(self, asked: Asked) -> tuple[Call | None, list[Difference]]:
         place = _place(asked.step, asked.request)
@@ -237,8 +239,10 @@ class CaseForecast:
             self._spare = list(cases[int(text_hash(self._case.id, str(self._case.repeat))[:8], 16) % len(cases)])
         alike = islice((call for call in self._spare if _place(call.step, call.request) == place), _CANDIDATES)
         compared = [(call, request_differences(call.request, asked.request)) for call in alike]
-        if self._has_changed or not compared:
-            return compared[0] if compared else (None, [])
+        if not compared:
+            return None, []
+        if self._has_changed:
+            return compared[0]
         return min(compared, key=lambda pair: sum(change.size() for change in pair[1]))
 
     def _why(self, route: Route, request: Request, like: Call | None, changes: Sequence[Difference]) -> str:
@@ -257,11 +261,11 @@ class CaseForecast:
         if not route.recordings or like.request.origin not in (None, request.origin):
             return "new version"
         # The seed follows from a call's place, so it changes along with much else.
-        fields = [change.field for change in changes if change.field != "seed" or not changes[1:]]
+        fields = [change.field for change in changes if change.field != "seed" or len(changes) == 1]
         return f"{', '.join(fields[:3])} changed" if fields else "recorded answer is an error or a login"
 
     def _expect(self, step: str, request: Request, like: Call | None, why: str) -> ExpectedCall:
-        is_for_a_model = (request.kind, request.target) in STORED_AS
+        is_for_a_model = _is_for_a_model(request)
         case, is_certain = self._case, not self._has_changed
         expected = ExpectedCall(
             case.id, case.repeat, step, request.kind, request.service, why, is_certain, is_for_a_model
@@ -301,9 +305,13 @@ class CaseForecast:
         return self._case.run.routes.prices.meter(request.service, _model(request), url)
 
 
+def _is_for_a_model(request: Request) -> bool:
+    return (request.kind, request.target) in STORED_AS
+
+
 def _place(step: str, request: Request) -> tuple[str, ...]:
     """Calls at one place can stand in for each other."""
-    target = request.target if (request.kind, request.target) in STORED_AS else ""
+    target = request.target if _is_for_a_model(request) else ""
     return step, request.kind, request.service, target
 
 
@@ -340,5 +348,6 @@ def _pieces(values: Iterable[Any]) -> Iterator[str]:
             yield from _pieces(value.values() if isinstance(value, dict) else value)
         elif isinstance(value, str):
             yield from value.splitlines()[:20]
-            with contextlib.suppress(*MALFORMED):
-                yield from _pieces([json.loads(value)]) if value.lstrip().startswith(("{", "[")) else ()
+            if value.lstrip().startswith(("{", "[")):
+                with contextlib.suppress(*MALFORMED):
+                    yield from _pieces([json.loads(value)])

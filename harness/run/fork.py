@@ -46,9 +46,9 @@ class Forking:
         return self._live_from is not None and number >= self._live_from
 
     def override(self, number: int, request: Request) -> Response | None:
-        """An answer is shaped for the service that it was written for."""
+        """None if the call now goes to another service, which the answer would not suit."""
         call = self._overrides.get(number)
-        if call is None or call.request.identity()[:2] != request.identity()[:2]:
+        if call is None or (call.request.kind, call.request.service) != (request.kind, request.service):
             return None
         return self._overrides.pop(number).response
 
@@ -72,7 +72,8 @@ def plan_fork(
     calls = found[1]
     for number in [*overrides, *([] if live_from is None else [live_from])]:
         # Going live after the last call lets a case that has grown go on.
-        if not 1 <= number <= len(calls) + (number not in overrides):
+        last = len(calls) if number in overrides else len(calls) + 1
+        if not 1 <= number <= last:
             raise HarnessError(f"The case {case_id!r} has {counted(len(calls), 'call')}, so none is number {number}.")
     answers = {}
     for number, given in overrides.items():

@@ -3,6 +3,7 @@
 The file NAME.group, beside the cassettes, says what was varied. So a replay knows every cassette that it must find.
 """
 
+import codecs
 import contextlib
 import itertools
 import math
@@ -17,16 +18,22 @@ from harness.encoding import problems_in, text_hash
 from harness.errors import HarnessError, InputError, Refused
 from harness.events import Axes, Group
 from harness.project import DEFAULT_STORE, relative
-from harness.run.plan import AlreadyFinished, Plan, budget_of, default_cassette, plan_like, plan_resume
+from harness.run.plan import AlreadyFinished, Plan, budget_of, default_cassette, plan_like, plan_record, plan_resume
 from harness.services.secrets import Secrets
 from harness.services.settings import DEFAULT, EndpointSettings, locate
+from harness.storage.exporting import UNRESUMABLE_MODES, write_output
 from harness.storage.journal import new_run_id
 from harness.storage.log import Log
-from harness.storage.writer import write_atomically
+from harness.storage.sources import is_reserved
 from harness.suite import Suite, is_a_program
 
 MAX_RUNS = 100
 _LONGEST_STEM = 100
+_RESUMABLE = f"FROM runs WHERE mode NOT IN {UNRESUMABLE_MODES}"
+_NAMED_OR_LATEST = f"SELECT run_id {_RESUMABLE} AND run_id = coalesce(?, run_id) ORDER BY started_at DESC LIMIT 1"
+_LATEST_OF_EACH_MEMBER = (
+    f"SELECT group_member, last(run_id ORDER BY started_at) {_RESUMABLE} AND group_id = ? GROUP BY ALL"
+)
 
 
 class Member(NamedTuple):
@@ -39,7 +46,7 @@ class Member(NamedTuple):
         return ",".join([self.model, *words] if self.model else words)
 
     def cassette(self, base: Path) -> Path:
-        """A name that a file cannot bear exactly gets a hash, also where a disk would ignore its capitals."""
+        """A name that had to be changed to suit a file, if only in its letter case, gets a hash to keep it apart."""
         stem = re.sub(r"[^a-z0-9.,=_-]+", "-", self.name.lower())[:_LONGEST_STEM]
         return base.with_suffix(f".{stem}.json" if stem == self.name else f".{stem}-{text_hash(self.name)[:6]}.json")
 
@@ -74,7 +81,7 @@ def plan_runs(
     """
     base = Path(options.get("cassette") or default_cassette(suite.name))
     axes = Axes(models=list(models), vary={key.replace("-", "_"): list(vary[key]) for key in vary})
-    if not (vary or models[1:]):
+    if not vary and len(models) <= 1:
         recorded = _recorded_axes(base) if recalls and not base.exists() else None
         if recorded is None or not set(models) <= set(recorded.models):
             return [make_plan(suite, model=models[0] if models else None, **options)]
@@ -82,7 +89,7 @@ def plan_runs(
     options["default_judge"] = default_judge(axes)
     options["budget"] = budget_of(options.get("budget"))
     axes = Axes(models=list(models) or axes.models, vary=axes.vary)
-    _check(suite, axes, options)
+    _check(suite, axes, options, is_a_recording=make_plan is plan_record)
     group = Group(id=new_run_id(), name=options.get("name"), cassette=relative(base), axes=axes, member=0)
     with contextlib.ExitStack() as on_error:
         plans = [
@@ -98,15 +105,10 @@ def plan_runs(
 def plan_resumed_runs(run: str | None, load: Callable[[str], Suite], **options: Any) -> list[Plan]:
     """As `plan_resume`. A run of a group stands for all that are unfinished, or that never began."""
     with Log.open(Path(options.get("store") or DEFAULT_STORE)) as log:
-        recordings = "FROM runs WHERE mode NOT IN ('replay', 'import', 'fork') AND "
-        named = log.select(
-            f"SELECT run_id {recordings} run_id = coalesce(?, run_id) ORDER BY started_at DESC LIMIT 1",
-            [run and log.resolve(run)],
-        ).rows
+        named = log.select(_NAMED_OR_LATEST, [run and log.resolve(run)]).rows
         info = log.info(named[0][0]) if named else None
         group = info.group if info else None
-        latest = f"SELECT group_member, last(run_id ORDER BY started_at) {recordings} group_id = ? GROUP BY ALL"
-        begun = dict(log.select(latest, [group.id]).rows) if group else {}
+        begun = dict(log.select(_LATEST_OF_EACH_MEMBER, [group.id]).rows) if group else {}
     if info is None or group is None:
         return [plan_resume(run, load, **options)]
     if given := next((name for name in ("model", "cassette", "name") if options.get(name)), None):
@@ -128,18 +130,13 @@ def plan_resumed_runs(run: str | None, load: Callable[[str], Suite], **options: 
                 finished.append(error)
         on_error.pop_all()
     if not plans:
-        raise min(finished, key=lambda error: error.status != "failed")
+        raise next((error for error in finished if error.status == "failed"), finished[0])
     return plans
 
 
 def note_group(group: Group) -> None:
-    """Call it before the first run, so that a replay misses any cassette that never gets written."""
-    path = group_file(Path(group.cassette))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, [group.axes.model_dump_json(indent=2).encode(), b"\n"])
-    except OSError as error:
-        raise HarnessError(f"Cannot write {path}: {error.strerror}.") from error
+    """Call it before the first run, so that a replay reports any cassette that never gets written."""
+    write_output(group_file(Path(group.cassette)), [group.axes.model_dump_json(indent=2).encode(), b"\n"])
 
 
 def _recorded_axes(cassette: Path) -> Axes | None:
@@ -147,17 +144,17 @@ def _recorded_axes(cassette: Path) -> Axes | None:
     if not path.is_file():
         return None
     try:
-        return Axes.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        return Axes.model_validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
         first = problems_in(error)[0]
         where = f"{path}, {first.field}" if first.keys else path
         raise InputError(f"{where}: {first.cause}. Give --model and --vary, as when it was recorded.") from None
 
 
-def _check(suite: Suite, axes: Axes, options: Mapping[str, Any]) -> None:
+def _check(suite: Suite, axes: Axes, options: Mapping[str, Any], *, is_a_recording: bool) -> None:
     if is_a_program(suite.reference):
         raise HarnessError("A command names its own model and has no settings. Record it once for each, with --name.")
-    if any(map(options.get, ("live_from", "overrides"))) or (options.get("shard") and "reuse" in options):
+    if options.get("live_from") or options.get("overrides") or (is_a_recording and options.get("shard")):
         raise HarnessError("A fork or a recorded shard is of one run. Name one cassette of the group with --cassette.")
     for option, values in [("--model", axes.models), *((f"--vary {key}", axes.vary[key]) for key in axes.vary)]:
         if len(set(values)) < len(values):
@@ -177,7 +174,7 @@ def _check(suite: Suite, axes: Axes, options: Mapping[str, Any]) -> None:
 
 
 def _check_prices(plans: Sequence[Plan]) -> None:
-    """A run finds that out at its first call, when the runs before it would have been paid for."""
+    """Otherwise a missing price would show at a run's first call, when the runs before it have been paid for."""
     from harness.run.costs import Meter, Prices, lacks_a_price
 
     for plan in plans:
@@ -195,7 +192,7 @@ def _options(group: Group, member: Member, options: Mapping[str, Any]) -> dict[s
         "model": member.model,
         "settings": {**(options.get("settings") or {}), **member.settings},
         "cassette": member.cassette(Path(group.cassette)),
-        "name": f"({name})" if name.startswith("latest") or name.lower().endswith(".json") else name,
+        "name": f"({name})" if is_reserved(name) else name,
     }
 
 

@@ -33,38 +33,52 @@ def merge_shards(files: Sequence[Path], target: Path | None, store: Path | None)
         header = _common_header(shards)
         target = target or default_cassette(header.recipe.suite)
         writer = opened.enter_context(CassetteWriter(target))
-        shared: dict[CaseKey, tuple[str, Path]] = {}
-        for shard in shards:
-            for case in map(shard.lines, shard):
-                if case.key[0].startswith(SHARED):
-                    digest, first = shared.setdefault(case.key, (case.digest, shard.path))
-                    if digest != case.digest:
-                        raise HarnessError(
-                            f"{first} and {shard.path} got different answers in {case.key[0]}. Record one case "
-                            "with --only first, then the shards with --reuse, so that all of them share its work."
-                        )
-                if case.key not in writer:
-                    writer.add(case._replace(stamp=None))
+        _add_cases(shards, writer)
         opened.enter_context(writer.alone())
         if store and target.exists():
-            if unfinished := next((shard for shard in shards if shard.header.status not in COMPLETE), None):
-                raise HarnessError(
-                    f"{unfinished.path} is {unfinished.header.status}, so it cannot replace {target}. "
-                    "Resume that shard, or merge into another --cassette."
-                )
+            _check_all_finished(shards, target)
             with Cassette(target) as old:
-                if old.header.recipe.suite != header.recipe.suite:
-                    raise HarnessError(f"{target} holds the suite {old.header.recipe.suite!r}. Use another --cassette.")
-                taken = set(header.recipe.only)
-                if taken and any(key not in writer and key[0] not in taken for key in old):
-                    raise HarnessError(
-                        f"These shards were recorded with --only, so they would drop the other cases of {target}. "
-                        "Merge into another --cassette."
-                    )
+                _check_loses_no_case(old, header.recipe, writer)
                 set_aside(old, store)
                 writer.keep_origins(old, must_show=header.origin.mode != "reuse")
         writer.save(header)
     return target
+
+
+def _add_cases(shards: Sequence[Cassette], writer: CassetteWriter) -> None:
+    """Shared work is in every shard that needed it, and must be the same in each."""
+    shared: dict[CaseKey, tuple[str, Path]] = {}
+    for shard in shards:
+        for case in map(shard.lines, shard):
+            if case.key[0].startswith(SHARED):
+                digest, first = shared.setdefault(case.key, (case.digest, shard.path))
+                if digest != case.digest:
+                    raise HarnessError(
+                        f"{first} and {shard.path} got different answers in {case.key[0]}. Record one case "
+                        "with --only first, then the shards with --reuse, so that all of them share its work."
+                    )
+            if case.key not in writer:
+                writer.add(case._replace(stamp=None))
+
+
+def _check_all_finished(shards: Sequence[Cassette], target: Path) -> None:
+    for shard in shards:
+        if shard.header.status not in COMPLETE:
+            raise HarnessError(
+                f"{shard.path} is {shard.header.status}, so it cannot replace {target}. "
+                "Resume that shard, or merge into another --cassette."
+            )
+
+
+def _check_loses_no_case(old: Cassette, recipe: Recipe, merged: CassetteWriter) -> None:
+    if old.header.recipe.suite != recipe.suite:
+        raise HarnessError(f"{old.path} holds the suite {old.header.recipe.suite!r}. Use another --cassette.")
+    taken = set(recipe.only)
+    if taken and any(key not in merged and key[0] not in taken for key in old):
+        raise HarnessError(
+            f"These shards were recorded with --only, so they would drop the other cases of {old.path}. "
+            "Merge into another --cassette."
+        )
 
 
 def _common_header(shards: Sequence[Cassette]) -> Header:
@@ -92,7 +106,8 @@ def _common_header(shards: Sequence[Cassette]) -> Header:
             if known != facts:
                 raise HarnessError(f"{where} and {shard.path} differ in {name}: {known} against {facts}.")
     if missing := [f"{number}/{total}" for number in range(1, total + 1) if number not in seen]:
-        raise HarnessError(f"{'Shards' if missing[1:] else 'Shard'} {', '.join(missing[:20])} must be given too.")
+        noun = "Shard" if len(missing) == 1 else "Shards"
+        raise HarnessError(f"{noun} {', '.join(missing[:20])} must be given too.")
     origin = max((shard.header.origin for shard in shards), key=lambda origin: origin.started_at)
     origin = origin.model_copy(update={"run_id": new_run_id(), "resumes": None})
     return Header(recipe=recipe, origin=origin, services={name: services[name][0] for name in sorted(services)})
@@ -235,8 +250,8 @@ def _gather(plan: Plan, files: list[Path], result: RunResult, watchers: Sequence
         if result.status in COMPLETE or not plan.cassette_path.exists():
             merged, result.cassette_written = merge_shards(files, plan.cassette_path, plan.store), True
         else:
-            kept = default_cassette(f"{plan.suite.name}.unfinished-{new_run_id()}")
-            merged = merge_shards(files, plan.cassette_path.with_name(kept.name), None)
+            kept = plan.cassette_path.with_name(f"{plan.suite.name}.unfinished-{new_run_id()}.json")
+            merged = merge_shards(files, kept, None)
         if result.status not in COMPLETE:
             result.notes.append(f"Its answers are in {merged}. `record --reuse` on that cassette finishes the run.")
     with Cassette(merged) as cassette:

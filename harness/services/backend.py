@@ -203,6 +203,7 @@ class _Code:
 
 class _NamedFunction(Function):
     def __init__(self, code: _Code, version: str | None, answered_by: str | None) -> None:
+        # A partial, unlike a bound method, compares by `code`, so two backends written alike are one declaration.
         super().__init__(
             code.name, build=functools.partial(_Code.built, code), version=version, answered_by=answered_by
         )

@@ -245,19 +245,21 @@ class Examination:
         return "A required call is made, with valid arguments."
 
     async def _wrong_model(self, protocol: Protocol) -> str:
-        with contextlib.suppress(Refused):
+        try:
             await self._ask(protocol, model="no-such-model", max_tokens=_FEWEST_TOKENS, check=False)
-            raise InvalidReply("It answers to any name, so a mistyped model goes unnoticed.")
-        return "It is refused."
+        except Refused:
+            return "It is refused."
+        raise Refused("It answers to any name, so a mistyped model goes unnoticed.")
 
     async def _wrong_key(self, protocol: Protocol) -> str:
         stranger, address = ModelEndpoint(self._endpoint, self._registry), self._server.address
         headers = dict.fromkeys(address.headers or ["authorization"], "Bearer no-such-key")
         stranger.address = address._replace(headers=headers)
-        with contextlib.suppress(Refused):
+        try:
             await self._ask(protocol, server=stranger, max_tokens=_FEWEST_TOKENS, check=False)
-            raise InvalidReply("It is let in, so anyone who reaches this address can use the server.")
-        return "It is refused."
+        except Refused:
+            return "It is refused."
+        raise Refused("It is let in, so anyone who reaches this address can use the server.")
 
     async def _samples(self, protocol: Protocol) -> str:
         reply = await self._ask(protocol, n=2, max_tokens=2, check=False)

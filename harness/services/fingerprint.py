@@ -8,7 +8,7 @@ import contextlib
 import functools
 import inspect
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -27,7 +27,7 @@ def fingerprint(function: Any) -> str | None:
     while isinstance(function, functools.partial):
         function = function.func
     sources = [source for code in _code_behind(function) if (source := _of_code(code, id(code)))]
-    return f"source:{text_hash(*sources)[:12]}" if sources[1:] else next(iter(sources), None)
+    return _as_version(sources) if len(sources) > 1 else next(iter(sources), None)
 
 
 def _code_behind(function: Any) -> list[CodeType]:
@@ -35,7 +35,7 @@ def _code_behind(function: Any) -> list[CodeType]:
     pending, found = [function], []
     if inspect.ismethod(function) and function.__name__ not in (own := vars(type(function.__self__))):
         pending += filter(inspect.isfunction, own.values())
-    for each in map(inspect.unwrap, pending):
+    for each in map(inspect.unwrap, pending):  # The list grows as closures are found.
         code = getattr(each, "__code__", None) or getattr(type(each).__call__, "__code__", None)
         if isinstance(code, CodeType) and code not in found:
             found.append(code)
@@ -142,10 +142,14 @@ def _with_what_it_names(module: ast.Module, nodes: list[Any]) -> str:
         if node not in nodes and not (isinstance(node, ast.If) and "__name__" in _named_in(node.test)):
             for name in _bound_by(node) - (set() if isinstance(node, _PLAIN_BINDINGS) else imported):
                 others.setdefault(name, []).append(node)
-    for node in nodes:
+    for node in nodes:  # The list grows, so what those name is followed too.
         for name in sorted(_named_in(node) & others.keys()):
             nodes += others.pop(name)
-    return f"source:{text_hash(*_spelt(nodes))[:12]}"
+    return _as_version(_spelt(nodes))
+
+
+def _as_version(parts: Iterable[str]) -> str:
+    return f"source:{text_hash(*parts)[:12]}"
 
 
 def _spelt(node: object) -> Iterator[str]:

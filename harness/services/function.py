@@ -137,7 +137,7 @@ class FunctionService(Service):
         try:
             value = await self._invoke(functools.partial(function, *args, **kwargs))
         except Exception as error:
-            raised = error.args[0] if isinstance(error, _Carried) else error
+            raised = _as_raised(error)
             message = self.registry.secrets.remove_from_message(str(raised))
             if is_wrong_key(raised):
                 raise Refused(f"A service refused the key of the function {self.name!r}. {message}") from error
@@ -163,7 +163,7 @@ class FunctionService(Service):
                 self._built.result() if self._built.done() else await asyncio.shield(asyncio.wrap_future(self._built))
             )
         except Exception as error:
-            raised = error.args[0] if isinstance(error, _Carried) else error
+            raised = _as_raised(error)
             cause = raised if isinstance(raised, HarnessError) else f"{type(raised).__name__}: {raised}"
             stop = Blocked if follows_silence(raised) else Refused
             raise stop(f"Cannot set up {self.name!r}. {cause}") from None
@@ -187,6 +187,10 @@ class BlockingFunctionService(FunctionService):
 
     async def _invoke(self, function: Callable[[], Any]) -> Any:
         return _in_thread(function)
+
+
+def _as_raised(error: Exception) -> Any:
+    return error.args[0] if isinstance(error, _Carried) else error
 
 
 def _in_thread(function: Callable[[], Any]) -> Any:

@@ -21,11 +21,9 @@ _ROLES = {"system": "system", "developer": "system", "assistant": "assistant", "
 
 def refuse_what_it_ignores(protocol: Protocol, question: Question) -> None:
     for field in _IGNORED_FIELDS:
-        is_harmless = (field, question.fields.get(field)) == ("n", 1) or (field, protocol.name) == (
-            "top_k",
-            "anthropic",
-        )
-        if question.fields.get(field) is not None and not is_harmless:
+        value = question.fields.get(field)
+        is_harmless = (field == "n" and value == 1) or (field == "top_k" and protocol.name == "anthropic")
+        if value is not None and not is_harmless:
             advice = "Make a call for each sample" if field == "n" else "Leave it out, or set it in the Modelfile"
             raise Refused(f"Ollama would ignore `{field}`, so the call was not sent. {advice}.", stops_run=False)
 

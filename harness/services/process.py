@@ -162,13 +162,13 @@ async def run_process(
         # Files, not pipes: a grandchild that keeps a pipe open would hang the run.
         with (root / "stdin").open("rb") as given, outputs[0].open("wb") as out, outputs[1].open("wb") as err:
             process = await asyncio.create_subprocess_exec(
-                # Its own session, so that Ctrl-C cannot make it exit with what looks like an answer.
                 *command,
                 stdin=given,
                 stdout=out,
                 stderr=err,
                 cwd=cwd or work,
                 env=environment,
+                # So that Ctrl-C cannot make it exit with what looks like an answer.
                 start_new_session=True,
             )
         try:
@@ -180,7 +180,9 @@ async def run_process(
         # Raises on a full disk, where what the tool wrote may be cut short and is no answer.
         (root / "space").write_bytes(b" ")
         places = {work: ".", home: "~", root: "<tmp>", Path.cwd(): "<project>", Path.home(): "~"}
-        stdout, stderr = (without_paths(path.read_bytes().decode(errors="surrogateescape"), places) for path in outputs)
+        stdout, stderr = (
+            _without_paths(path.read_bytes().decode(errors="surrogateescape"), places) for path in outputs
+        )
         made = [path for path in sorted(work.glob(collect)) if path.is_file()] if collect else []
         if sum(path.stat().st_size for path in made) > MAX_REPLY_BYTES:
             raise Refused(f"Its files are over the limit of {MAX_REPLY_BYTES // MEGABYTE} MB.")
@@ -188,7 +190,7 @@ async def run_process(
         return Finished(-1 if timed_out else process.returncode or 0, stdout, stderr, timed_out, collected)
 
 
-def without_paths(text: str, places: Mapping[Path, str]) -> str:
+def _without_paths(text: str, places: Mapping[Path, str]) -> str:
     """Replaces this machine's folders, longest first, where they begin a path."""
     for folder in sorted(places, key=lambda folder: len(str(folder)), reverse=True):
         if folder.name and str(folder) in text:

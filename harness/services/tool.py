@@ -260,13 +260,10 @@ def _described(content: str | bytes) -> str | dict[str, str]:
 
 
 def _described_argument(argument: str | Path) -> str | dict[str, object]:
+    """A path goes by its place in the project and its content, not by this machine's folders or line endings."""
     if not isinstance(argument, Path) and not str(argument).startswith(f"{Path.cwd()}{os.sep}"):
         return str(argument)
-    return described_path(Path(argument))
-
-
-def described_path(path: Path) -> dict[str, object]:
-    """By its place in the project and its content, not by this machine's path or line endings."""
+    path = Path(argument)
     content = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else None
     return {"path": relative(path), "sha256": content and hashlib.sha256(content).hexdigest()}
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -30,6 +30,8 @@ _SLICES = """
 SESSION = "pytest"
 """The suite of a pytest session's run, and of its tests' cassettes."""
 
+UNRESUMABLE_MODES = ("replay", "import", "fork")
+
 
 def way_to_finish(run_id: str, info: RunInfo) -> str:
     if info.recipe.suite_path != SESSION:
@@ -43,13 +45,22 @@ def resume_tests(recipe: Recipe) -> str:
     return "pytest --harness=resume --harness-capture" if recipe.settings.get("capture") else "pytest --harness=resume"
 
 
+def write_output(path: Path, chunks: Iterable[bytes], *, called: str | None = None) -> None:
+    """Writes a file for the user, with its folder: whole, or not at all. called: its name in the error."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, chunks)
+    except OSError as error:
+        raise HarnessError(f"Cannot write {called or path}: {error.strerror}.") from error
+
+
 def export_run(log: Log, run_id: str, path: Path) -> Header:
     [(status, mode)] = log.select("SELECT status, mode FROM runs WHERE run_id = ?", [run_id]).rows
     info = log.info(run_id)
     if status in ("running", "interrupted"):
         raise HarnessError(f"Run {run_id} is {status}, so it has no cassette yet. {way_to_finish(run_id, info)}")
     origin = info.origin if mode == "import" else info.origin.model_copy(update={"mode": mode})
-    header = Header(recipe=info.recipe, origin=origin, services=services_of(log, [run_id]))
+    header = Header(recipe=info.recipe, origin=origin, services=_services_of(log, [run_id]))
 
     def lines(_: CaseKey, events: list[Any]) -> CaseLines:
         *happened, finished = events
@@ -61,7 +72,7 @@ def export_run(log: Log, run_id: str, path: Path) -> Header:
 def export_paid_calls(log: Log, chain: Sequence[str], path: Path) -> None:
     """What a chain of runs, oldest first, was answered live, whether or not the cases finished."""
     info = log.info(chain[-1])
-    header = Header(recipe=info.recipe, origin=info.origin, services=services_of(log, chain))
+    header = Header(recipe=info.recipe, origin=info.origin, services=_services_of(log, chain))
 
     def lines(key: CaseKey, events: list[Any]) -> CaseLines:
         unfinished = CaseFinished(case_id=key[0], repeat=key[1], status="blocked", outcome_hash="")
@@ -93,7 +104,7 @@ def _write(
     return frugally(log.connection.cursor, write)
 
 
-def services_of(log: Log, runs: Sequence[str]) -> dict[str, Facts]:
+def _services_of(log: Log, runs: Sequence[str]) -> dict[str, Facts]:
     """A later run's facts win."""
     sql = """
         SELECT service, facts FROM services WHERE run_id IN (SELECT unnest($runs))
@@ -117,13 +128,9 @@ def export_artifacts(log: Log, run_id: str, folder: Path) -> list[Path]:
     exports = log.info(run_id).recipe.exports
     written: list[Path] = []
 
-    def write(name: str, chunks: Iterator[str]) -> None:
+    def write(name: str, chunks: Iterable[str]) -> None:
         path = folder.joinpath(*map(_file_name, re.split(r"[/\\]", name)))
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, (chunk.encode() for chunk in chunks))
-        except OSError as error:
-            raise HarnessError(f"Cannot write {path}: {error.strerror}.") from error
+        write_output(path, (chunk.encode() for chunk in chunks))
         written.append(path)
 
     artifacts = log.stream(_ARTIFACTS, {"run": run_id, "replaced": list(exports)})
@@ -134,7 +141,7 @@ def export_artifacts(log: Log, run_id: str, folder: Path) -> list[Path]:
         for (case_id, repeat), versions in groupby(rows, key=itemgetter("case_id", "repeat")):
             *_, last = versions
             case_folder = _file_name(case_id) + (f".repeat-{repeat}" if repeat else "")
-            write(f"{case_folder}/{name}" if last["shared"] else name, iter([last["content"]]))
+            write(f"{case_folder}/{name}" if last["shared"] else name, [last["content"]])
     for name, sql in exports.items():
         write(name, (f"{row[0]}\n" for row in log.query(sql, run=run_id).rows))
     return written

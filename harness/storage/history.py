@@ -75,7 +75,7 @@ def commits_of_runs(log: Log) -> dict[str, str]:
 
 
 def _commits(*which: str | Path) -> list[tuple[str, int]]:
-    """Each with its time, oldest first. None outside a repository."""
+    """Each with its time, oldest first. Empty outside a repository."""
     try:
         listed = git.git("log", f"-{MOST_COMMITS}", "--no-follow", "--no-show-signature", "--format=%H %ct", *which)
     except git.GitError:

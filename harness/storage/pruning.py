@@ -10,7 +10,7 @@ import duckdb
 from harness.errors import LogError
 from harness.events import COMPLETE
 from harness.storage import database
-from harness.storage.exporting import SESSION
+from harness.storage.exporting import SESSION, UNRESUMABLE_MODES
 from harness.storage.fold import fold_into, segments
 from harness.storage.journal import now
 from harness.storage.log import PATIENCE, Log
@@ -57,9 +57,9 @@ def _reason_to_spare(run: dict[str, Any], criteria: Criteria) -> str | None:
         return "running"
     # A resume draws on every run of the chain.
     is_unfinished = run["last_status"] not in COMPLETE or run["last_mode"] == "fallback"
-    if is_unfinished and run["mode"] not in ("replay", "import", "fork") and not criteria.resumable:
+    if is_unfinished and run["mode"] not in UNRESUMABLE_MODES and not criteria.resumable:
         return "resumable"
-    # A pytest session and the runs of a group have labels unasked, and to name a run by its label is to mean it.
+    # Nobody chose the label of a pytest session or of an unnamed group's run. A label given to `prune` is meant to go.
     if run["label"] not in (None, SESSION, *criteria.runs) and not (run["is_self_named"] or criteria.labelled):
         return "labelled"
     return None

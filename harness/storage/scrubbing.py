@@ -12,25 +12,20 @@ from pydantic_core import from_json, to_json
 from harness.errors import LogError
 from harness.services.secrets import Secrets
 from harness.storage import database
-from harness.storage.format import CaseLines, case_events, read_call
+from harness.storage.format import SEPARATOR, CaseLines, case_events, read_call
 from harness.storage.journal import READ_BY_A_REPLAY
+from harness.storage.log import PATIENCE
+from harness.storage.sources import ROWS_OF_RUNS
 from harness.storage.writer import write_atomically
 
 _RESUMED = "SELECT run_id FROM events WHERE seq = 0 AND list_contains(?::VARCHAR[], data ->> '$.origin.resumes')"
-_OWN = "run_id IN (SELECT unnest($runs))"
-# For each table: the rows of some runs, and the columns that hold text from outside.
-_IN_THE_LOG = {
-    "bodies": (
-        f"hash IN (SELECT unnest([request_hash, response_hash, content_hash]) FROM events WHERE {_OWN})",
-        ["text"],
-    ),
-    "long_values": (f"hash IN (SELECT unnest([expected_hash, actual_hash]) FROM events WHERE {_OWN})", ["text"]),
-    "answers": (
-        f"response_hash IN (SELECT response_hash FROM events WHERE {_OWN})",
-        ["text", "reasoning", "refusal", "tool_calls", "alternatives"],
-    ),
-    "events": (_OWN, ["target", "headers", "fresh", "message", "expected", "actual", "dimensions", "data"]),
+_TEXT_FROM_OUTSIDE = {
+    "bodies": ["text"],
+    "long_values": ["text"],
+    "answers": ["text", "reasoning", "refusal", "tool_calls", "alternatives"],
+    "events": ["target", "headers", "fresh", "message", "expected", "actual", "dimensions", "data"],
 }
+"""The columns of each table that may hold a secret."""
 
 
 def scrubbed(case: CaseLines, secrets: Secrets) -> CaseLines:
@@ -41,7 +36,9 @@ def scrubbed(case: CaseLines, secrets: Secrets) -> CaseLines:
     interactions = [secrets.remove_within(item, named=True) for item in from_json(b"[%b]" % case.interactions)]
     _, finished = case_events(case.key, fields, [read_call(item) for item in interactions])
     line = to_json(fields | {"digest": finished.outcome_hash})
-    return case._replace(digest=finished.outcome_hash, case=line, interactions=b",\n".join(map(to_json, interactions)))
+    return case._replace(
+        digest=finished.outcome_hash, case=line, interactions=SEPARATOR.join(map(to_json, interactions))
+    )
 
 
 def scrub_run(
@@ -56,7 +53,7 @@ def scrub_run(
     # A reader may have folded part of the run while it went on.
     if store.exists() and (found or earlier):
         try:
-            with database.connect(store, read_only=False, patience=8) as connection:
+            with database.connect(store, read_only=False, patience=PATIENCE) as connection:
                 database.upgrade(connection)
                 resumed = [run for (run,) in connection.execute(_RESUMED, [earlier]).fetchall()]
                 if _scrub_log(connection, [run_id, *earlier, *resumed], secrets):
@@ -84,7 +81,8 @@ def _scrub_segment(segment: Path, secrets: Secrets, digests: dict[str, str]) -> 
 def _scrub_log(connection: database.Connection, runs: list[str], secrets: Secrets) -> bool:
     """The one change that is ever made to a logged event. Hashes stay, so every row keeps its body."""
     has_changed = False
-    for table, (theirs, columns) in _IN_THE_LOG.items():
+    for table, columns in _TEXT_FROM_OUTSIDE.items():
+        theirs = ROWS_OF_RUNS[table]
         for column in columns:
             changed = []
             found = connection.execute(f"SELECT rowid, {column} FROM {table} WHERE {theirs}", {"runs": runs})

@@ -13,25 +13,28 @@ from harness.storage.importing import cassette_events, write_journal
 from harness.storage.journal import new_run_id, now_us
 from harness.storage.log import Log
 
-_COPY = {
-    "events": "FROM events WHERE run_id IN (SELECT unnest($runs))",
-    "long_values": """FROM long_values WHERE hash IN (
-        SELECT unnest([expected_hash, actual_hash]) FROM events WHERE run_id IN (SELECT unnest($runs)))""",
-    "answers": """FROM answers WHERE response_hash IN (
-        SELECT response_hash FROM events WHERE run_id IN (SELECT unnest($runs)))""",
-    "bodies": """FROM bodies WHERE hash IN (
-        SELECT unnest([request_hash, response_hash, content_hash])
-        FROM events WHERE run_id IN (SELECT unnest($runs)))""",
+_OWN = "run_id IN (SELECT unnest($runs))"
+ROWS_OF_RUNS = {
+    "events": _OWN,
+    "long_values": f"hash IN (SELECT unnest([expected_hash, actual_hash]) FROM events WHERE {_OWN})",
+    "answers": f"response_hash IN (SELECT response_hash FROM events WHERE {_OWN})",
+    "bodies": f"hash IN (SELECT unnest([request_hash, response_hash, content_hash]) FROM events WHERE {_OWN})",
 }
+"""For each table of the log, the condition on the rows that belong to the runs in $runs."""
 
 
 def is_cassette(run: str) -> bool:
     return run.lower().endswith(".json")
 
 
+def is_reserved(label: str) -> bool:
+    """Whether a command would take it for `latest` or for a cassette."""
+    return label.startswith("latest") or is_cassette(label)
+
+
 @contextlib.contextmanager
 def open_runs(store: Path, runs: Sequence[str], *, history_of: str | None = None) -> Iterator[tuple[Log, list[str]]]:
-    """A log that holds the runs, and their ids. With a cassette among them it is in memory, and `store` is left be.
+    """A log that holds the runs, and their ids. With a cassette among them it is in memory, and `store` is not changed.
 
     history_of: one of the runs. If it is a cassette, the log holds its versions in git too.
     """
@@ -62,8 +65,9 @@ def _copy_from_log(store: Path, runs: Sequence[str], memory: Log, folder: Path) 
     # Through files: attaching the log to a second DuckDB instance would sidestep its lock.
     with Log.open(store) as log:
         ids = {run: log.resolve(run) for run in runs}
-        for table, sql in _COPY.items():
+        for table, theirs in ROWS_OF_RUNS.items():
             file = str(folder / f"{table}.parquet")
-            log.connection.execute(f"COPY ({sql}) TO $file", {"runs": list(ids.values()), "file": file})
+            copy = f"COPY (FROM {table} WHERE {theirs}) TO $file"
+            log.connection.execute(copy, {"runs": list(ids.values()), "file": file})
             memory.connection.execute(f"INSERT INTO {table} BY NAME FROM read_parquet(?)", [file])
     return ids

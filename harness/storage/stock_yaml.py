@@ -11,22 +11,17 @@ from pydantic_core import from_json
 from vcr.serializers import yamlserializer
 
 from harness.encoding import MAX_NESTING, dumps
-from harness.errors import CassetteError
 from harness.services.web import BASE64
 from harness.storage.cassette import Cassette
-from harness.storage.writer import write_atomically
+from harness.storage.exporting import write_output
 from harness.tables.source import TOO_DEEP, Source
-from harness.tables.yaml_text import MAX_ALIASED_VALUES
+from harness.tables.yaml_text import CHARACTERS_A_VALUE, MAX_ALIASED_VALUES, TOO_MANY_ALIASED
 
 
-def write_yaml(cassette_path: str | Path, yaml_path: str | Path) -> None:
+def write_yaml(cassette_path: Path, yaml_path: Path) -> None:
     """Stock vcrpy plays the file with its default settings, and `harness import` rebuilds the run from it."""
-    with Cassette(Path(cassette_path)) as cassette:
-        try:
-            Path(yaml_path).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(Path(yaml_path), _chunks(cassette))
-        except OSError as error:
-            raise CassetteError(f"Cannot write {yaml_path}: {error.strerror}.") from error
+    with Cassette(cassette_path) as cassette:
+        write_output(yaml_path, _chunks(cassette))
 
 
 def read_document(path: Path) -> Any:
@@ -83,7 +78,7 @@ def _check_size(source: Source, text: str) -> None:
     for event in yaml.parse(text, Loader=yaml.CSafeLoader):
         line = event.start_mark.line + 1 if event.start_mark else None
         if isinstance(event, yaml.ScalarEvent):
-            sizes[event.anchor or ""] = weight = 1 + len(event.value) // 100
+            sizes[event.anchor or ""] = weight = 1 + len(event.value) // CHARACTERS_A_VALUE
             size += weight
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor or "", size))
@@ -99,4 +94,4 @@ def _check_size(source: Source, text: str) -> None:
             size += sizes[event.anchor]
             aliased += sizes[event.anchor]
             if aliased > MAX_ALIASED_VALUES:
-                raise source.error(line, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values.")
+                raise source.error(line, TOO_MANY_ALIASED)

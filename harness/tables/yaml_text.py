@@ -18,7 +18,9 @@ from harness.tables.fields import Spelled, as_typed, shown
 from harness.tables.source import TOO_DEEP, Keys, Source, Tree
 
 MAX_ALIASED_VALUES = 2_000_000
-_CHARACTERS_A_VALUE = 100
+CHARACTERS_A_VALUE = 100
+"""Towards that limit, a text counts as one more value for so many characters."""
+TOO_MANY_ALIASED = f"aliases expand to more than {MAX_ALIASED_VALUES:,} values."
 
 _NUMBER = re.compile(
     r"[-+]?(?:(?P<whole>0|[1-9][0-9]{0,99})|(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
@@ -82,7 +84,7 @@ class _Builder:
         self._deepest = depth
         self._size += 1
         if kind is yaml.ScalarEvent:
-            self._size += len(event.value) // _CHARACTERS_A_VALUE
+            self._size += len(event.value) // CHARACTERS_A_VALUE
             is_bare = event.tag is None and not event.style
             value = _scalar(event.value) if is_bare or event.tag in _RESOLVED_TAGS else event.value
         elif depth >= MAX_NESTING:
@@ -102,7 +104,7 @@ class _Builder:
         self._aliased += size
         self._deepest = max(self._deepest, depth + height)
         if self._aliased > MAX_ALIASED_VALUES:
-            raise self._error(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values.")
+            raise self._error(event, TOO_MANY_ALIASED)
         if self._deepest > MAX_NESTING:
             raise self._error(event, TOO_DEEP)
         return value
@@ -142,7 +144,7 @@ class _Builder:
 
     def _key(self, event: Any, keys: Keys) -> str:
         if type(event) is yaml.ScalarEvent and not event.anchor:
-            self._size += len(event.value) // _CHARACTERS_A_VALUE
+            self._size += len(event.value) // CHARACTERS_A_VALUE
             return str(event.value)
         if not isinstance(event, yaml.CollectionStartEvent):
             anchored_or_aliased = self._value(event, keys)

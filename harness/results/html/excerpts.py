@@ -50,7 +50,10 @@ def _diagnostics(name: str, output: str) -> dict[int, str]:
     found: dict[int, str] = {}
     for before, line in pairwise(["", *lines]):
         if numbers := place.findall(line):
-            # Godot gives the cause on the line before the place, and Python at the very end.
-            cause = before if line.lower().startswith("at:") else lines[-1] if line.startswith('File "') else line
+            cause = line
+            if line.lower().startswith("at:"):
+                cause = before  # Godot gives it on the line before the place.
+            elif line.startswith('File "'):
+                cause = lines[-1]  # Python gives it at the very end.
             found.setdefault(int(numbers[-1]), cause or line)
     return found

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from harness.encoding import counted, for_terminal
 from harness.events import SHARED
 from harness.results.html.source import Json, Source
-from harness.results.matrix import Cell, Key, Matrix, natural, read_matrix
-from harness.results.text import shortened
+from harness.results.matrix import WHOLE_CASE, Cell, Key, Matrix, read_matrix
+from harness.results.text import natural, shortened
 from harness.results.transcript import Row
 
 CHANGES = ["regressed", "not_comparable", "fixed", "added", "removed", "new_value"]
@@ -92,7 +92,7 @@ class Board(NamedTuple):
 
     def column_of(self, event: Row) -> int | None:
         """The column that an event of the timeline fills, if any."""
-        name = {"VerdictRecorded": event["name"], "CaseFinished": "(case)"}.get(event["type"])
+        name = {"VerdictRecorded": event["name"], "CaseFinished": WHOLE_CASE}.get(event["type"])
         values = {"name": name} | (event["dimensions"] or {})
         return None if name is None else self.columns.get(tuple(map(values.get, self.across)))
 
@@ -108,7 +108,7 @@ def read_board(source: Source) -> Board:
     ordered = sorted(by_id, key=natural)
     places = {case_id: place for place, case_id in enumerate(ordered)}
     cases = sorted(map(by_id.__getitem__, ordered), key=lambda case: case.urgency(source.subjects))
-    cases = cases[: source.limits.cases and source.limits.cases * 2 // max(2, len(source.runs))]
+    cases = cases[: source.most_cases]
     if len(cases) < len(by_id):
         notes.append(
             f"The matrix holds the {len(cases):,} of {len(by_id):,} cases that most need a look; --all keeps all."
@@ -206,7 +206,7 @@ def _column(source: Source, matrix: Matrix, across: list[str], key: Key) -> Json
         "path": [
             [for_terminal(axis), _hint(value)] for axis, value in zip(across, key, strict=True) if value is not None
         ],
-        "totals": [total and _counts(total) for total in totals],
+        "totals": [total and total.counts for total in totals],
     }
 
 
@@ -240,7 +240,7 @@ def _side(cell: Cell | None, is_wide: bool) -> Json | None:
     """One run's part of a cell. The `word` stands beside its symbol."""
     if cell is None:
         return None
-    side: Json = {"status": cell.status, "counts": _counts(cell)}
+    side: Json = {"status": cell.status, "counts": cell.counts}
     word = cell.total if cell.is_several else cell.actual or ""
     if cell.is_several or is_wide or len(word) <= _WORD:
         side["word"] = _hint(word)
@@ -249,10 +249,6 @@ def _side(cell: Cell | None, is_wide: bool) -> Json | None:
         lines = [label + _hint(text).replace("\n", " ") for label, text in details if text is not None]
         side["why"] = "\n".join(filter(None, [*lines, cell.invisible_difference]))
     return side
-
-
-def _counts(cell: Cell) -> list[int]:
-    return [cell.passed, cell.decided, cell.undecided]
 
 
 def _hint(text: str | None) -> str:

@@ -42,8 +42,12 @@ class Source(NamedTuple):
         return self.runs[1:] if self.is_pair else self.runs
 
     @property
+    def most_cases(self) -> int | None:
+        return None if self.limits.cases is None else self.limits.cases * 2 // max(2, len(self.runs))
+
+    @property
     def letters(self) -> list[str]:
-        if not self.runs[1:]:
+        if len(self.runs) == 1:
             return [""]
         return [ascii_uppercase[place % 26] + str(place // 26 or "") for place in range(len(self.runs))]
 
