@@ -18,8 +18,9 @@ from harness.run.trace import open_for_replay
 from harness.services.secrets import MASK
 from harness.services.settings import LiveSettings, load_settings, replay_settings
 from harness.storage.cassette import Cassette
-from harness.storage.exporting import SESSION, export_paid_calls, way_to_finish
+from harness.storage.exporting import SESSION, UNRESUMABLE_MODES, export_paid_calls, way_to_finish
 from harness.storage.log import Log
+from harness.storage.sources import is_reserved
 from harness.suite import Suite, compiled_patterns, is_a_program
 
 if TYPE_CHECKING:
@@ -230,7 +231,7 @@ def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: Run
     if judge := options.get("judge") or options.get("default_judge") or recipe.judge:
         recipe, options["default_judge"] = recipe.model_copy(update={"judge": judge}), judge
     label = options.get("name")
-    if label is not None and (label.startswith("latest") or label.lower().endswith(".json") or not label.strip()):
+    if label is not None and (is_reserved(label) or not label.strip()):
         raise HarnessError(f"The name {label!r} could not be told from `latest` or a cassette. Choose another.")
     live = replay_settings(options.get("concurrency")) if policy.replay and not policy.live else load_settings(options)
     if volatile := compiled_patterns(options.get("volatile") or ()):
@@ -336,9 +337,9 @@ def _check_live_names(cassette: Cassette, live: Sequence[str]) -> None:
 def _chain_to_resume(log: Log, run: str | None) -> list[str]:
     """The runs to draw on, oldest first. With no run named, those of the latest recording."""
     chains = log.select(
-        """
+        f"""
         SELECT list(run_id ORDER BY started_at) AS ids, last(status ORDER BY started_at), last(mode ORDER BY started_at)
-        FROM runs WHERE mode NOT IN ('replay', 'import', 'fork')
+        FROM runs WHERE mode NOT IN {UNRESUMABLE_MODES}
         GROUP BY coalesce(resumes, run_id) ORDER BY max(started_at) DESC
         """
     ).rows
