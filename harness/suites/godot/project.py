@@ -18,6 +18,7 @@ from pydantic import BaseModel, Field, computed_field
 
 from harness import InputError, read_text
 from harness.suites.godot.guard import loaded_paths, resolved
+from harness.suites.godot.project_settings import read_project_settings
 from harness.suites.godot.tokens import declared, statements, word_after
 
 _SETTINGS = "project.godot"
@@ -29,10 +30,9 @@ _CLASSES_BY_SUFFIX = {
     ".shader": "Shader",
     ".json": "JSON",
 }
-_AUTOLOADS = re.compile(r"^\[autoload\]$(.*?)(?=^\[|\Z)", re.MULTILINE | re.DOTALL)
-_AUTOLOAD = re.compile(r'^(\w+) *= *"\*(.*)"', re.MULTILINE)
-_RELAXED_WARNING = re.compile(r"^gdscript/warnings/\w+=(?:0|1|false)$", re.MULTILINE)
 _UID = re.compile(r'(?:\A|^uid=|\A\[gd_.* uid=)"?(uid://\w+)', re.MULTILINE)
+_SPACED_EQUALS = re.compile(r"(?<=\w)[ \t]*=[ \t]*")
+_INDENT = re.compile(r"^[ \t]+", re.MULTILINE)
 _HEADER_BYTES = 1000
 
 
@@ -93,7 +93,7 @@ class Project(BaseModel, frozen=True):
             f"config_version={version + 1}",
             f"_global_script_classes={_literal(classes if version == 3 else [])}",
             "[autoload]",
-            *(f'{name}="*res://{_EMPTY_NODE}"' for name in self.autoloads),
+            *(f'"{name}"="*res://{_EMPTY_NODE}"' for name in self.autoloads),
             "[debug]",
             # Each error would otherwise come with the driver's two thousand frames.
             "settings/gdscript/max_call_stack=2",
@@ -172,8 +172,8 @@ def _read(root: Path, named: dict[str, str]) -> Project:
         # Whatever needs a script that cannot be read is undecided.
         with contextlib.suppress(InputError):
             scripts[path] = read_text(files[path])
-    settings = read_text(root / _SETTINGS).replace("\r\n", "\n")
-    autoloads = dict(_AUTOLOAD.findall("".join(_AUTOLOADS.findall(settings))))
+    settings = read_project_settings(root / _SETTINGS)
+    autoloads = {name: resolved(path, "res://") or "" for name, path in settings.autoloads.items()}
     loaded = {path for script, code in scripts.items() for path in loaded_paths(code, script)}
     uids = dict(_uids(files)) if any(path.startswith("uid://") for path in [*loaded, *autoloads.values()]) else {}
     resources = sorted({uids.get(path, path) for path in loaded} & files.keys())
@@ -183,7 +183,7 @@ def _read(root: Path, named: dict[str, str]) -> Project:
         autoloads={name: _script_of(uids.get(path, path), files) for name, path in autoloads.items()},
         resources={path: _class_of(path, files) for path in resources if not path.endswith(".gd")},
         uids={uid: path for uid, path in uids.items() if uid in loaded},
-        warnings=_RELAXED_WARNING.findall(settings),
+        warnings=settings.warnings,
     )
 
 
@@ -197,8 +197,8 @@ def _class_of(path: str, files: dict[str, Path]) -> str | None:
     file = files[path]
     if imported := files.get(f"{path}.import"):
         found = re.search(r'^type="(\w+)"', _header(imported), re.MULTILINE)
-    elif file.suffix == ".tres" and not re.search(r"^script = ", _text(file).rpartition("[resource]")[2], re.MULTILINE):
-        found = re.match(r'\[gd_resource type="(\w+)"', _header(file))
+    elif file.suffix == ".tres" and not re.search(r"^script=", _text(file).rpartition("[resource]")[2], re.MULTILINE):
+        found = re.match(r'\[gd_resource\b.* type="(\w+)"', _header(file))
     else:
         return _CLASSES_BY_SUFFIX.get(file.suffix)
     return found[1] if found else None
@@ -211,7 +211,7 @@ def _script_of(path: str, files: dict[str, Path]) -> str | None:
         seen.add(path)
         head, _, nodes = _text(files[path]).partition("\n[node ")
         root = nodes.partition("\n[")[0]
-        used = re.findall(r'(?:\nscript = |instance=)ExtResource\( *"?(\w+)', root)
+        used = re.findall(r'(?:\nscript=|instance=)ExtResource\( *"?(\w+)', root)
         listed = used and re.search(rf'^\[ext_resource (?=.* id="?{used[-1]}\b).*\bpath="(.*?)"', head, re.MULTILINE)
         path = (listed and resolved(listed[1], path)) or ""
     return path if path.endswith(".gd") else None
@@ -226,12 +226,17 @@ def _res(file: Path, root: Path) -> str:
 
 
 def _text(file: Path) -> str:
-    return file.read_text(encoding="utf-8", errors="replace")
+    return _unspaced(file.read_text(encoding="utf-8", errors="replace"))
 
 
 def _header(file: Path) -> str:
     with file.open(encoding="utf-8", errors="replace") as opened:
-        return opened.read(_HEADER_BYTES)
+        return _unspaced(opened.read(_HEADER_BYTES))
+
+
+def _unspaced(text: str) -> str:
+    """In a scene or a resource, the engines ignore indentation and the spaces round `=`."""
+    return _SPACED_EQUALS.sub("=", _INDENT.sub("", text))
 
 
 def _literal(value: object) -> str:
