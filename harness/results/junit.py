@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from harness.encoding import for_terminal
+from harness.encoding import counted, for_terminal
 from harness.errors import HarnessError
 from harness.events import RunStatus, worst
 from harness.results.gates import Check
@@ -50,7 +50,7 @@ class JUnit:
         """member: the run's name in its group."""
         extra = [_Test(f"({check.option})", 0, check.status, check.finding) for check in checks]
         if result.status != worst(status for status, count in result.counts.items() if count):
-            unrun = f"{result.total - len(self._tests)} of {result.total} cases were not run."
+            unrun = f"{result.total - len(self._tests):,} of {counted(result.total, 'case')} did not run."
             extra.append(_Test("(run)", 0, result.status, "\n".join(result.notes) or unrun))
         properties = {
             "run_id": result.run_id,

@@ -242,6 +242,6 @@ def _lines(difference: Difference) -> Iterator[str]:
             for line in lines[:_LINES]:
                 yield "  ..." if line[0] == "@" else f"{line[0]} {line[1:_WIDEST_LINE]}"
             if len(lines) > _LINES:
-                yield f"  ... and {len(lines) - _LINES} more lines"
+                yield f"  ... and {counted(len(lines) - _LINES, 'more line')}"
             return
     yield from map("{} {}".format, "-+", difference.excerpts())

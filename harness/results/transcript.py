@@ -44,7 +44,10 @@ class _Answered(NamedTuple):
 
 
 def entries(rows: Iterable[Row], step: str = "") -> Iterator[Entry]:
-    """The events of one case in one run, or those in one step. Calls keep the numbers by which a fork names them."""
+    """The events of one case in one run, or those in one step. Calls keep the numbers by which a fork names them.
+
+    Rows that are only a part of their case must each have a `call_number`.
+    """
     conversations, calls = _Conversations(), 0
     for row in rows:
         is_a_call = row["type"] == "CallFinished"
@@ -53,7 +56,7 @@ def entries(rows: Iterable[Row], step: str = "") -> Iterator[Entry]:
             continue
         shown = entry(row)
         if is_a_call:
-            shown = shown._replace(notes=[f"call {calls}", *shown.notes])
+            shown = shown._replace(notes=[f"call {row.get('call_number', calls)}", *shown.notes])
         yield conversations.turn(row, shown) if row["kind"] == "chat" and shown.asked else shown
 
 

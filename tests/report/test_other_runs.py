@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import sys
 
 import pytest
@@ -148,11 +149,20 @@ def test_a_long_case_and_a_long_text_keep_both_ends(record, report):
     record("['long']", body)
     page = report()
     open_case(page, "long")
-    assert "102 events in the middle" in page.inner_text("#timeline > .note")
+    assert "102 events left out in the middle" in page.inner_text("#timeline > .note")
     assert texts(page, "#timeline h3")[-2:] == ["score n = 1099", "case passed"]
     first, note, last = page.locator(".artifact .line").all_text_contents()
     assert (first[:5], last[-4:]) == ("first", "last")
-    assert note.startswith("[10,009 characters are left out")
+    assert note.startswith("[10,009 characters left out")
+
+
+def test_calls_after_the_middle_that_was_left_out_keep_the_numbers_that_a_fork_takes(project, record, report, server):
+    body = ["for n in range(4):", "    await ctx.chat(f'turn {n}')", "    for _ in range(600): ctx.score('n', n)"]
+    record("['long']", [*body, "await ctx.chat('last')"])
+    assert re.findall(r"\(call (\d+),", project.harness("show", "latest", "long").stdout) == list("12345")
+    page = report()
+    open_case(page, "long")
+    assert re.findall(r"\bcall (\d+)", page.inner_text("#timeline")) == ["1", "5"]
 
 
 def test_repeats_share_a_cell_and_it_opens_on_one_that_failed(record, report):

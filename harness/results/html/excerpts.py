@@ -19,7 +19,7 @@ def text_passage(label: str, text: str, most: int | None) -> Json:
 
 def cut(text: str, most: int | None) -> str:
     if most is not None and len(text) > most:
-        left_out = f"\n[{len(text) - most:,} characters are left out here; --all keeps them.]\n"
+        left_out = f"\n[{counted(len(text) - most, 'character')} left out here; --all keeps the whole text.]\n"
         text = text[: most // 2] + left_out + text[-most // 2 :]
     return for_terminal(text)
 

@@ -34,7 +34,7 @@ def render_page(source: Source) -> tuple[str, list[str]]:
     notes = board.notes
     if transcripts < len(board.cases):
         notes.append(
-            f"Transcripts are here for the {counted(transcripts, 'case')} that most need a look; --all keeps all."
+            f"Transcripts are here for the {counted(transcripts, 'case')} most in need of a look; --all keeps all."
         )
 
     by_id = {run["run_id"]: run for run in history}

@@ -121,7 +121,7 @@ function timelineView(sample, column, query) {
     alike.firstChild.textContent = `${count(alike.children.length - 1, "event")} alike in both runs`;
     alike.open ||= Boolean(isTarget || moment.querySelector("mark")) || sample.parts_at == null;
   });
-  const note = `${count(sample.left_out, "event")} in the middle of this case are left out; --all keeps them.`;
+  const note = `${count(sample.left_out, "event")} left out in the middle of this case; --all keeps every event.`;
   return [sample.left_out && element("p", { class: "note" }, note), views];
 }
 
