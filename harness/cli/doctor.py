@@ -7,7 +7,7 @@ import tempfile
 import textwrap
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -17,7 +17,7 @@ from harness.encoding import MEGABYTE, counted, for_terminal
 from harness.errors import Blocked, InputError, LogError, Refused
 from harness.events import EXIT_CODES, worst
 from harness.manifest import Manifest, bundled_manifest
-from harness.results.rows import COLOURS
+from harness.results.rows import COLOURS, text_width
 from harness.services.conformance import Check, Examination
 from harness.services.secrets import Secrets
 from harness.services.service import Endpoint, Registry
@@ -44,12 +44,50 @@ def doctor(suite: str | None, names: tuple[str, ...], full: bool, store: Path, f
 
     It makes three short model calls, which are not logged. With SUITE, that suite's tools must work too.
     """
-    pending = _examine(load_settings(given), store, load_suite(suite) if suite else None, names, full=full)
-    checks = asyncio.run(_collect(pending, shown=format == "table", width=29 if full else 13))
+    settings = load_settings(given)
+    agenda = _agenda(settings, load_suite(suite) if suite else None, names or [DEFAULT], full=full)
+    checks = asyncio.run(_collect(_examine(settings, agenda, store), shown=format == "table", width=agenda.name_width))
     if format != "table":
         print_rows(Rows(list(Check._fields), list(checks)), format)
     statuses = (check.status for check in checks)
     raise click.exceptions.Exit(EXIT_CODES[worst(each for each in statuses if each != "skipped" and each != "lacking")])
+
+
+class _Agenda(NamedTuple):
+    """What will be checked. It is known first, so that the first row leaves room for the longest name."""
+
+    endpoints: list[Endpoint]
+    is_full: bool
+    settled: list[Check]
+    """Those that need no server and no tool."""
+    tools: dict[Tool, bool]
+    """Each with whether it must work."""
+
+    @property
+    def name_width(self) -> int:
+        longest = "openai-responses: long prompt" if self.is_full else "thinking off"
+        names = [longest if each.name == DEFAULT else f"{each.name}: {longest}" for each in self.endpoints]
+        names += [check.check for check in self.settled] + [tool.name for tool in self.tools]
+        return max(text_width(for_terminal(name)) for name in names) + 1
+
+
+def _agenda(settings: LiveSettings, suite: Suite | None, names: Sequence[str], *, full: bool) -> _Agenda:
+    """`names` are the endpoints to try. Others are only listed, since they need not be models."""
+    declared = {endpoint.name: endpoint for endpoint in suite.endpoints} if suite else {}
+    endpoints = [declared.get(name) or Endpoint(name) for name in dict.fromkeys(names)]
+    settled = [
+        Check(f"{name}: endpoint", "skipped", f"If it is a model, --endpoint {name} tries it.")
+        for name in sorted({*declared, *settings.endpoint_names()} - {*names, DEFAULT})
+    ]
+    tools = _optional_tools(bundled_manifest())
+    try:
+        manifest = checked_project_manifest()
+        tools |= _optional_tools(manifest)
+        if manifest.suites or manifest.views or manifest.labels or manifest.commands:
+            settled.append(_check_manifest(manifest))
+    except InputError as error:
+        settled.append(Check.stopped("manifest", error))
+    return _Agenda(endpoints, full, settled, tools | dict.fromkeys(suite.tools if suite else (), True))
 
 
 async def _collect(pending: AsyncIterator[Check], *, shown: bool, width: int) -> list[Check]:
@@ -60,40 +98,27 @@ async def _collect(pending: AsyncIterator[Check], *, shown: bool, width: int) ->
         if shown:
             status = click.style(f"{check.status:8}", fg=COLOURS.get(check.status))
             detail = textwrap.indent(for_terminal(check.detail), " " * (width + 10)).lstrip()
-            click.echo(f"{status} {for_terminal(check.check):{width}} {detail}")
+            name = for_terminal(check.check)
+            click.echo(f"{status} {name}{' ' * (width - text_width(name))} {detail}")
     return checks
 
 
-async def _examine(
-    settings: LiveSettings, store: Path, suite: Suite | None, names: Sequence[str], *, full: bool
-) -> AsyncIterator[Check]:
-    """`names` are the endpoints to try. Others are only listed, since they need not be models."""
+async def _examine(settings: LiveSettings, agenda: _Agenda, store: Path) -> AsyncIterator[Check]:
     registry = Registry(settings, Secrets())
     try:
-        async for check in _checks(registry, store, suite, names or [DEFAULT], full):
+        async for check in _checks(registry, agenda, store):
             yield check._replace(detail=registry.secrets.remove_from_message(check.detail))
     finally:
         await registry.close()
 
 
-async def _checks(
-    registry: Registry, store: Path, suite: Suite | None, names: Sequence[str], full: bool
-) -> AsyncIterator[Check]:
-    declared = {endpoint.name: endpoint for endpoint in suite.endpoints} if suite else {}
-    for name in dict.fromkeys(names):
-        async for check in Examination(registry, declared.get(name) or Endpoint(name), full=full).checks():
+async def _checks(registry: Registry, agenda: _Agenda, store: Path) -> AsyncIterator[Check]:
+    for endpoint in agenda.endpoints:
+        async for check in Examination(registry, endpoint, full=agenda.is_full).checks():
             yield check
-    for name in sorted({*declared, *registry.settings.endpoint_names()} - {*names, DEFAULT}):
-        yield Check(f"{name}: endpoint", "skipped", f"If it is a model, --endpoint {name} tries it.")
-    required = _optional_tools(bundled_manifest())
-    try:
-        manifest = checked_project_manifest()
-        required |= _optional_tools(manifest)
-        if manifest.suites or manifest.views or manifest.labels or manifest.commands:
-            yield _check_manifest(manifest)
-    except InputError as error:
-        yield Check.stopped("manifest", error)
-    for tool, is_required in (required | dict.fromkeys(suite.tools if suite else (), True)).items():
+    for check in agenda.settled:
+        yield check
+    for tool, is_required in agenda.tools.items():
         yield await _check_tool(tool, required=is_required)
     yield _check_store(store)
 

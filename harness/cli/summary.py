@@ -125,7 +125,7 @@ def answerers(result: RunResult) -> Iterator[str]:
 def spending(result: RunResult) -> Iterator[str]:
     paid, saved = result.paid, result.saved
     if paid.calls:
-        tokens = f"{paid.prompt_tokens:,} tokens in and {paid.completion_tokens:,} out"
+        tokens = f"{counted(paid.prompt_tokens, 'token')} in and {paid.completion_tokens:,} out"
         amount = f"at least {dollars(paid.known)}" if paid.unpriced and paid.known else dollars(paid.cost)
         lacking = f" (no price for {', '.join(sorted(paid.unpriced))})" if paid.unpriced else ""
         yield f"  cost: {amount}{lacking}, for {tokens}"

@@ -169,6 +169,7 @@ def test_own_files_go_through_the_same_checks(own, file, old, new, message):
 @pytest.mark.parametrize(
     ("items", "message"),
     [
+        ("id,topic\n", "items.csv has no items."),
         ("id,topic\na,One\n", "line 2: negatives are made from the next item"),
         ("id,topic,scope\na,One,both\nb,Two,\n", "line 2"),
         ("id,topic,godot3\na,One,a.gd\nb,Two,\n", "line 2: a separate item takes godot3 and godot4"),

@@ -1,5 +1,7 @@
 """`harness doctor` finds each fault of a set-up, and says how to fix it."""
 
+import re
+
 import pytest
 
 from harness.scripted import Raw, Said
@@ -80,6 +82,18 @@ def test_named_endpoints_are_listed_and_tried_on_request(server, doctor, monkeyp
     assert "--endpoint judge" in doctor(expect=0)["judge: endpoint"]
     assert doctor("--endpoint", "judge", expect=0)["judge: schema"].startswith("passed")
     assert server.asked[-1].body["model"] == "large"
+
+
+@pytest.mark.parametrize(
+    "options", [(), ("--endpoint", "judge"), ("--endpoint", "judge", "--full"), ("one.py",)], ids=" ".join
+)
+def test_the_details_line_up_whatever_the_endpoints_and_tools_are_called(project, one_case, monkeypatch, options):
+    monkeypatch.setenv("HARNESS_JUDGE_MODEL", "large")
+    one_case("pass", "tools=[Tool('a-linter-with-a-long-name')]")
+    shown = project.harness("doctor", *options, expect=None).stdout
+    rows = project.harness("doctor", *options, "--format", "json", expect=None).json
+    starts = [re.search(rf"^\w+ +{re.escape(row['check'])} +", shown, re.MULTILINE) for row in rows]
+    assert len(rows) > 6 and len({len(start[0]) for start in starts}) == 1
 
 
 def test_an_engine_must_work_if_it_is_set_or_the_suite_uses_it(project, doctor, monkeypatch):

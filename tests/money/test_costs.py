@@ -55,6 +55,12 @@ def test_the_summary_names_the_model_that_has_no_price(project, server):
     assert project.run("record", "s.py")["cost"] is None
 
 
+def test_the_summary_counts_one_token(project, server):
+    project.write("s.py", ECHO_SUITE)
+    server.script = lambda _: completion(prompt_tokens=1, completion_tokens=1)
+    assert "for 1 token in and 1 out" in project.harness("record", "s.py", "--limit", 1, expect=1).stdout
+
+
 def test_a_real_gateways_reported_cost_is_read(project, shared_data):
     project.harness("import", shared_data / "cassettes/llm_stream_tool_calls.yaml")
     assert project.value("SELECT cost FROM run_costs") == pytest.approx(0.00007159 + 0.0001017)

@@ -78,6 +78,25 @@ def test_a_tie_is_a_dominant_and_a_group_that_always_fails_is_shown_apart(bench,
     assert "tied" in groups and "hopeless" not in groups and "hopeless" in apart
 
 
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [
+        ({"g": [OK, MISSING]}, "Vocabulary gap (B) in 1 of 1 group: "),
+        ({"g": [OK, MISRANKED]}, "Ranking (A) in 1 of 1 group: "),
+        ({"g": [OK, MISRANKED], "h": [OK, MISSING]}, "Vocabulary gap (B) too, in 1 of 2 groups, "),
+    ],
+)
+def test_the_remedy_counts_its_groups(bench, groups, expected):
+    assert expected in measure(bench, groups)["remedy"]
+
+
+def test_a_corpus_smaller_than_the_pool_is_pointed_out(bench):
+    bench.rows("corpus.jsonl", [{"id": "a", "text": "apple"}])
+    bench.rows("golden.jsonl", [{"id": "q", "query": "apple", "group": "g", "expected_doc_ids": ["a"]}])
+    bench.record(golden="golden.jsonl", corpus="corpus.jsonl", retriever="lexical", expect=0)
+    assert "At most 1 document matched a query" in bench.report()["remedy"]
+
+
 def test_a_group_with_a_wording_left_out_is_not_called_consistent(bench):
     report = measure(bench, {"g": [OK, MISSING]}, "--only", "g-0", expect=0)
     assert (figures(report), report["incomplete"]) == ([1, 0, 0, 0, None], 1)

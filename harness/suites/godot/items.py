@@ -65,6 +65,8 @@ class Item(NamedTuple):
 
 def read_items(path: Path) -> list[Item]:
     rows = list(read_models(path, _Row, aliases={"syntax_scope": "scope", "expected_scope": "scope"}))
+    if not rows:
+        raise InputError(f"{path.name} has no items. Give each a row with an id and a topic.")
     positive_ids: dict[tuple[str, str], str] = {}
     stated = [_own_files(row, place, path.parent) for row, place in rows]
     located = iter(locate([file for _, files in stated for file in files]))

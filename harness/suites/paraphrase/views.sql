@@ -204,6 +204,12 @@ WITH seen AS (
         max(value) FILTER (name = 'recall_pool') = 0 AS nothing_found,
         bool_or(dimensions['phrases'] IS NOT NULL) AND NOT bool_or(name = 'answer') AS unanswered
     FROM events WHERE run_id = run AND name IN ('recall_pool', 'golden-queries.jsonl', 'answer')
+), totals AS (
+    SELECT
+        *, retriever IN ('lexical', 'vector', 'hybrid') AS built_in,
+        groups || CASE WHEN groups = 1 THEN ' group' ELSE ' groups' END AS counted_groups,
+        deepest_rank || CASE WHEN deepest_rank = 1 THEN ' document' ELSE ' documents' END AS counted_matches
+    FROM paraphrase_runs WHERE run_id = run
 )
 SELECT unnest(list_filter([
     CASE
@@ -215,25 +221,25 @@ SELECT unnest(list_filter([
             format('Deepen the search first: none went past rank {} of a pool of {}, so an A may be showing as a B.',
                 deepest_rank, pool)
         WHEN b_dominant > a_dominant THEN
-            format('Vocabulary gap (B) in {} of {} groups: the documents are not in the top {}, so no reranker can help. ',
-                b_dominant, groups, pool)
+            format('Vocabulary gap (B) in {} of {}: the documents are not in the top {}, so no reranker can help. ',
+                b_dominant, counted_groups, pool)
             || CASE WHEN expanded THEN 'Expansion has not closed it: try multilingual embeddings, or a better model for aliases.'
                 ELSE 'Try document expansion (--set expand=true, or the suite paraphrase-expand for your own retriever), or multilingual embeddings.' END
         WHEN a_dominant > 0 THEN
-            format('Ranking (A) in {} of {} groups: the documents are in the top {} but below rank {}. Try a reranker.',
-                a_dominant, groups, pool, narrow)
+            format('Ranking (A) in {} of {}: the documents are in the top {} but below rank {}. Try a reranker.',
+                a_dominant, counted_groups, pool, narrow)
         ELSE format('None is needed: every diagnosed group finds its documents in the top {}.', narrow)
     END,
     CASE WHEN b_dominant BETWEEN 1 AND a_dominant
-        THEN format('Vocabulary gap (B) too, in {} of {} groups, where no reranker can help.', b_dominant, groups) END,
+        THEN format('Vocabulary gap (B) too, in {} of {}, where no reranker can help.', b_dominant, counted_groups) END,
     CASE WHEN pool_possibly_truncated AND built_in
-        THEN format('At most {} documents matched a query, fewer than the pool, so the classes say little.', deepest_rank) END,
+        THEN format('At most {} matched a query, fewer than the pool, so the classes say little.', counted_matches) END,
     CASE WHEN nothing_found THEN 'No search found an expected document. Check that both sides use the same ids.' END,
     CASE WHEN incomplete > 0 THEN format('Groups left out because a wording was not searched: {}.', incomplete) END,
     CASE WHEN unlabelled > 0 THEN format('Groups left out because they expect no documents: {}.', unlabelled) END,
     CASE WHEN unanswered THEN 'Answers were not checked. With a model, --set answer=true checks them.' END
 ], lambda advice: advice IS NOT NULL)) AS remedy
-FROM (SELECT *, retriever IN ('lexical', 'vector', 'hybrid') AS built_in FROM paraphrase_runs WHERE run_id = run), seen;
+FROM totals, seen;
 
 -- Each paraphrase query's group, lang, difficulty and variant, as case labels.
 CREATE OR REPLACE VIEW paraphrase_labels AS
