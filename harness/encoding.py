@@ -122,30 +122,24 @@ def floats_text(numbers: list[float]) -> str:
     return _EXPONENT.sub(lambda found: f"e{int(found[1]):+03}", text) if "e" in text else text
 
 
-def reread(text: str) -> Any:
-    """Parses what `dumps` wrote. The quick parser knows all of it but lone surrogates."""
-    return json.loads(text) if "\\ud" in text else from_json(text, cache_strings="keys")
+def reread(text: str | bytes) -> Any:
+    """Parses JSON that is known to be within the limits, such as what `dumps` wrote."""
+    try:
+        return from_json(text, cache_strings="keys")
+    except (ValueError, TypeError):
+        # The quick parser refuses some of what servers send, such as lone surrogates, and explains less.
+        return json.loads(text)
 
 
 def loads(text: str | bytes, **options: Any) -> Any:
     """Parses JSON from outside. Raises ValueError for what is not JSON, and TooDeep past the nesting limit."""
     try:
-        value = _parsed(text, options)
+        value = json.loads(text, **options) if options else reread(text)
     except RecursionError:
         raise TooDeep from None
     if isinstance(text, bytes) or text.count("[") + text.count("{") > MAX_NESTING:
         check_nesting(value)
     return value
-
-
-def _parsed(text: str | bytes, options: dict[str, Any]) -> Any:
-    if not options:
-        # The quick parser refuses some of what servers send, such as lone surrogates, and explains less.
-        try:
-            return from_json(text)
-        except (ValueError, TypeError):
-            pass
-    return json.loads(text, **options)
 
 
 def check_nesting(value: object) -> None:

@@ -164,7 +164,7 @@ class InCase(Frozen):
 
 
 def position(number: int, prefix: str = "") -> str:
-    return f"{prefix}{number:06}"
+    return prefix + str(number).zfill(6)
 
 
 class AttemptFailed(InCase):
@@ -300,7 +300,7 @@ def case_digest(case_id: str, repeat: int, status: Status, events: Iterable[Case
             facts.append(f"call {asked} {event.outcome_hash} {event.occurrence} {event.step}")
             continue
         if type(event) is VerdictRecorded:
-            what = text_hash(event.status, *_or_absent(event.expected, event.actual, event.decided_by))
+            what = text_hash(event.status, *map(_or_absent, (event.expected, event.actual, event.decided_by)))
         elif type(event) is ScoreRecorded:
             what = repr(event.value)
         elif type(event) is ArtifactProduced:
@@ -316,5 +316,5 @@ def run_digest(case_digests: Iterable[str]) -> str:
     return text_hash(*sorted(case_digests))
 
 
-def _or_absent(*texts: str | None) -> list[str]:
-    return ["" if text is None else f"={text}" for text in texts]
+def _or_absent(text: str | None) -> str:
+    return "" if text is None else f"={text}"

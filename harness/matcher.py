@@ -68,7 +68,7 @@ def same(expected: object, actual: object) -> bool:
 
 
 def expected_text(expected: object) -> str:
-    return as_text(_with_matchers_written(expected))
+    return as_text(expected if type(expected) is str else _with_matchers_written(expected))
 
 
 def _with_matchers_written(value: object) -> object:

@@ -29,6 +29,7 @@ F = TypeVar("F", bound=CaseFunction)
 COMMAND, SERVE = "-- ", "serve --port "
 """How the reference begins of a suite that was made for a command, or for the proxy alone."""
 
+_MUTABLE = frozenset({dict, list, set})
 _SECRET = re.compile(r"pydantic\.types\.Secret")
 
 
@@ -157,13 +158,16 @@ class Suite:
 
 def own_copy(case: Any) -> Any:
     """What a case does to its lists and dicts must not reach its repeats, other cases or the next run."""
-    if type(case) is Fields:
-        return Fields(own_copy(dict(case)))
-    if type(case) is dict:
-        return {key: own_copy(value) if type(value) in (dict, list, set) else value for key, value in case.items()}
-    if type(case) is list:
-        return [own_copy(item) if type(item) in (dict, list, set) else item for item in case]
-    return set(case) if type(case) is set else case
+    kind = type(case)
+    if kind is Fields or kind is dict:
+        copy = kind(case)
+        for key, value in case.items():
+            if type(value) in _MUTABLE:
+                copy[key] = own_copy(value)
+        return copy
+    if kind is list:
+        return [own_copy(item) if type(item) in _MUTABLE else item for item in case]
+    return set(case) if kind is set else case
 
 
 def _is_storable(text: str) -> bool:

@@ -20,7 +20,7 @@ from harness.scripted import Raw
 from harness.services.service import Call, Request, Response
 from harness.storage import compacting, numbers, writer
 from harness.storage.cassette import Cassette
-from harness.storage.format import Header, case_events, case_lines
+from harness.storage.format import Header, case_lines
 from tests.support import ECHO_SUITE, recorded_in, suite_of
 
 CASSETTE = Path("cassettes/property.json")
@@ -169,9 +169,7 @@ def test_compacting_splitting_and_reformatting_keep_every_case(project, monkeypa
             file.write_bytes(reformat(file.read_text(encoding="utf-8")).encode())
     with Cassette(CASSETTE) as cassette:
         assert cassette.header == header
-        assert [case_events(key, *cassette.case(key))[1].outcome_hash for key in cassette] == [
-            c.digest for c in written
-        ]
+        assert [cassette.events(key)[1].outcome_hash for key in cassette] == [c.digest for c in written]
     assert reformat or recorded_in(CASSETTE)[1] == [case[:5] for case in written]
 
 

@@ -58,7 +58,7 @@ def _capturing_place(method: str, url: object) -> Place | None:
     place = origin()
     if place and place.branch is None:
         return None
-    if place and place.case.root.capturing:
+    if place and place.case.captures_all:
         return None if place.case.run.lets_through(Connecting.to(method, str(url))) else _in_this_process(place)
     if place and place is current.get():
         if place.case.closed and (place.capturing or _capturing):

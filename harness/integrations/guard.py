@@ -109,7 +109,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     elif (address := address_in(event, args)) and not place.case.run.lets_through(address):
         way_out = (
             "It cannot be recorded. To leave it real, list it in the ini option harness_unrecorded."
-            if place.case.root.capturing
+            if place.case.captures_all
             else "Make the call inside `with ctx.capture():` or through `ctx`, and record again."
         )
         raise place.case.stop(

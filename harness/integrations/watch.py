@@ -49,8 +49,8 @@ class Watch:
     def in_front(self, case: "Case") -> Iterator[None]:
         if not self._is_patched:
             self._patch()
-        case.root = case.root._replace(capturing=True)
-        case.has_clients, case.run.minds_awaits = True, False
+        case.captures_all = case.has_clients = True
+        case.run.minds_awaits = False
         case.run.lets_through = self._servers.for_case(case)
         IN_FRONT.append(case.root)
         try:
@@ -72,7 +72,7 @@ class Watch:
         @functools.wraps(start)
         def start_at_the_proxy(process: Any, *args: Any, **kwargs: Any) -> None:
             place = origin()
-            if not (place and place.branch and place.case.root.capturing) or guard.is_pythons_own_process():
+            if not (place and place.branch and place.case.captures_all) or guard.is_pythons_own_process():
                 return start(process, *args, **kwargs)
             given = signature.bind(process, *args, **kwargs)
             environment = os.environ if given.arguments.get("env") is None else given.arguments["env"]

@@ -53,7 +53,7 @@ class TestRecording(Recording):
     def read_settings_again(self) -> None:
         """A captured test begins before its fixtures, and one of those may have set the endpoint for `ctx`."""
         plan = self.run.plan
-        if self.case.root.capturing and plan.mode != "replay":
+        if self.case.captures_all and plan.mode != "replay":
             with working_in(self.home.root):
                 plan.live = self.run.registry.settings = load_settings({})
 

@@ -30,7 +30,7 @@ from harness.run.ending import (
 )
 from harness.run.fork import OVERRIDDEN, Forking
 from harness.run.matching import Asked, RecordedCase
-from harness.run.renaming import MAY_HOLD_A_VALUE
+from harness.run.renaming import may_hold_a_value
 from harness.run.route import Route
 from harness.run.trace import Trace
 from harness.run.values import RenamedValues
@@ -39,6 +39,7 @@ from harness.services.protocols import STORED_AS
 from harness.services.protocols.base import ToolCall
 from harness.services.retry import Attempts
 from harness.services.service import Call, Declared, Request, Response, ServerIds, Service
+from harness.storage.cassette import Cassette
 
 if TYPE_CHECKING:
     from harness.run.run import Run
@@ -62,7 +63,6 @@ class Case:
         self.id = case_id
         self.repeat = repeat
         self.trunk = Branch()
-        self.root = Place(self, self.trunk)
         self.events: list[CaseEvent] = []
         self.stops: list[CaseStopped] = []
         """Remembered here, so that no `except` can hide one."""
@@ -76,14 +76,15 @@ class Case:
         """A service that the case stopped waiting for."""
         self.has_clients = False
         """Its threads may make calls."""
+        self.captures_all = False
+        """Whatever the process sends is its call, from any thread."""
         self.closed = False
         self.began = monotonic()
-        self._recordings = {
-            recording: found
-            for recording in (run.plan.earlier, run.plan.cassette)
-            if recording is not None and (found := RecordedCase.read(recording, (case_id, repeat), run.secrets))
-        }
-        self.recorded = self._recordings.get(run.plan.cassette) if run.plan.cassette is not None else None
+        self._recordings: dict[Cassette | None, RecordedCase] = {}
+        for recording in (run.plan.earlier, run.plan.cassette):
+            if recording is not None and (stored := recording.case((case_id, repeat))):
+                self._recordings[recording] = RecordedCase(stored, run.secrets)
+        self.recorded = self._recordings.get(run.plan.cassette)
         self._server_ids = ServerIds()
         self._renamed: RenamedValues | None = None
         self._fork = Forking(run.plan.fork, case_id) if run.plan.fork else None
@@ -100,6 +101,11 @@ class Case:
 
     # Where the code stands
 
+    @property
+    def root(self) -> Place:
+        """Not kept, since a case that refers to itself is freed only by the collector, long after it has ended."""
+        return Place(self, self.trunk, capturing=self.captures_all)
+
     def place(self) -> Place:
         """Code that did not inherit a place in this case, such as a sync test or a bare thread, stands at its root."""
         place = current.get()
@@ -112,12 +118,12 @@ class Case:
             raise RuntimeError(
                 "a replay does not run a function given to ctx.call, so it cannot use ctx: await it directly"
             )
-        position = self._next_position(place.branch or self.trunk)
+        position = (place.branch or self.trunk).next_position()
         return {"case_id": self.id, "repeat": self.repeat, "step": place.step, "position": position}
 
     def spawn(self, parent: Branch) -> Branch:
         parent.children += 1
-        return Branch(f"{parent.name}.{parent.children}".lstrip("."), f"{self._next_position(parent)}.", parent)
+        return Branch(f"{parent.name}.{parent.children}".lstrip("."), f"{parent.next_position()}.", parent)
 
     def enlist(self, place: Place) -> None:
         """Keeps the case open until the running task ends."""
@@ -145,10 +151,6 @@ class Case:
                 f"{asking_line()}: a task or thread of case {self.id} went on after the case had finished. "
                 "Await every task that a case starts, and give each case a worker of its own."
             )
-
-    def _next_position(self, branch: Branch) -> str:
-        branch.events += 1
-        return f"{branch.prefix}{branch.events:06}"
 
     # The path of a call
 
@@ -259,7 +261,7 @@ class Case:
                 occurrence = self._next_occurrence.get(asked, 0)
                 self._next_occurrence[asked] = occurrence + 1
             self._taken.add((asked, occurrence))
-            if self.run.volatile or (not is_as_recorded and MAY_HOLD_A_VALUE.search(f"{first.target} {first.body}")):
+            if self.run.volatile or (not is_as_recorded and may_hold_a_value(first)):
                 fresh = self._values().renaming.fresh(first)
         return Asked(step, branch, occurrence, request_at(occurrence), request_at, fresh)
 
@@ -339,7 +341,7 @@ class Case:
         return call.response.status < 500 and call.response.status not in _WORTH_ANOTHER_TRY
 
     def _fall_back(self, route: Route, asked: Asked, stop: Blocked) -> Call:
-        held = self._recordings.get(route.fallback) if route.fallback is not None else None
+        held = self._recordings.get(route.fallback)
         call = self._take(held, asked) if held else None
         if call is None or _is_stale(call, asked.request) or isinstance(stop, OverBudget):
             raise stop

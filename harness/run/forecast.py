@@ -151,7 +151,7 @@ class Forecaster:
         if cassette is None:
             return []
         keys = [key for key in cassette if not key[0].startswith(SHARED)]
-        return [found[1] for key in keys[:: len(keys) // _SAMPLED_CASES + 1] if (found := cassette.case(key))]
+        return [cassette.calls_of(key) for key in keys[:: len(keys) // _SAMPLED_CASES + 1]]
 
     @functools.cached_property
     def cases_by_call(self) -> dict[tuple[str, ...], list[list[Call]]]:

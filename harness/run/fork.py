@@ -69,7 +69,7 @@ def plan_fork(
         raise HarnessError(f"{cassette.path} holds several repeats of each case, whose calls are numbered apart.")
     if (found := cassette.case((case_id, 0))) is None:
         raise HarnessError(f"{cassette.path} does not hold the case {case_id!r}.")
-    calls = found[1]
+    calls = found.calls
     for number in [*overrides, *([] if live_from is None else [live_from])]:
         # Going live after the last call lets a case that has grown go on.
         last = len(calls) if number in overrides else len(calls) + 1

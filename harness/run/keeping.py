@@ -69,7 +69,7 @@ def scrub_answers(path: Path, secrets: Secrets) -> None:
         cases = list(map(cassette.lines, cassette))
         if not any(secrets.appear_in(case.interactions) for case in cases):
             return
-        calls = [call for key in cassette for call in (cassette.case(key) or ({}, []))[1]]
+        calls = [call for key in cassette for call in cassette.calls_of(key)]
     issued = Secrets()
     for secret in secrets:
         first = next((call for call in calls if secret in f"{call.request.identity()} {call.response}"), None)

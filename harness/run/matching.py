@@ -10,8 +10,7 @@ from harness.run.renaming import SEED, Pair, Renaming, Splitter, Value, outline,
 from harness.services.secrets import CREDENTIAL_FIELD, MASK, Secrets
 from harness.services.service import Call, Request
 from harness.services.web import cookies_set
-from harness.storage.cassette import DAMAGE, Cassette
-from harness.storage.format import CaseKey
+from harness.storage.cassette import StoredCase
 
 _Identity = tuple[str, str, str, str]
 _Key = tuple[str, _Identity, int]
@@ -38,32 +37,26 @@ class Asked(NamedTuple):
 class RecordedCase:
     """What a recording holds for one case, indexed by identity."""
 
-    def __init__(self, case: dict[str, Any], calls: list[Call], secrets: Secrets) -> None:
-        self.status: str = case["status"]
-        self.digest: str = case["digest"]
-        self.unused = {(call.step, call.request.identity(), call.occurrence): call for call in calls}
-        self.calls = calls
-        self._is_plain = not any(call.fresh for call in calls)
+    def __init__(self, case: StoredCase, secrets: Secrets) -> None:
+        self.status, self.digest, self.calls, self._read_findings = case
+        self.unused: dict[_Key, Call] = {}
         self._secrets = secrets
-        self._findings: list[dict[str, Any]] = case["findings"]
         self._outlines: _Outlines | None = None
-        self._failures = [finding for finding in case["findings"] if finding["type"] == "CallFailed"]
         self._occurrences_by_branch: dict[tuple[str, str], deque[Call]] = {}
-        self._has_twins = len(calls) > 1 and any(call.occurrence for call in calls)
         self._stands_for: dict[str | None, str | None] = {}
-        contested = {call.step for call in calls if call.branch}
-        for call in calls if contested else ():
+        self._is_plain, self._has_twins = True, False
+        contested = set()
+        for call in self.calls:
+            self.unused[call.step, call.request.identity(), call.occurrence] = call
+            if call.fresh:
+                self._is_plain = False
+            if call.occurrence:
+                self._has_twins = True
+            if call.branch:
+                contested.add(call.step)
+        for call in self.calls if contested else ():
             if call.step in contested:
                 self._occurrences_by_branch.setdefault((call.step, call.branch or ""), deque()).append(call)
-
-    @classmethod
-    def read(cls, recording: Cassette, key: CaseKey, secrets: Secrets) -> "RecordedCase | None":
-        if (found := recording.case(key)) is None:
-            return None
-        try:
-            return cls(*found, secrets)
-        except DAMAGE as error:
-            raise recording.damaged(key, error) from error
 
     def take(self, step: str, request: Request, occurrence: int) -> Call | None:
         key = self._find((step, request.identity(), occurrence))
@@ -101,7 +94,7 @@ class RecordedCase:
     def texts_found(self) -> dict[tuple[str | None, str], list[str]]:
         """What its verdicts and artifacts held, by their name and the field."""
         texts: dict[tuple[str | None, str], list[str]] = {}
-        for finding in self._findings:
+        for finding in self._read_findings():
             for field, text in finding.items():
                 texts.setdefault((finding.get("name"), field), []).append(text)
         return texts
@@ -220,6 +213,10 @@ class RecordedCase:
             texts = [self._secrets.restore(text) for text in texts]
         target, body = (_QUOTED_MASK.sub(MASK, self._secrets.remove(text)) for text in texts)
         return step, (kind, service, target, _CREDENTIAL_VALUE.sub(rf'\1"{MASK}"', body)), occurrence
+
+    @functools.cached_property
+    def _failures(self) -> list[dict[str, Any]]:
+        return [finding for finding in self._read_findings() if finding["type"] == "CallFailed"]
 
     def stop(self, step: str) -> dict[str, Any] | None:
         """The outage or refusal that ended the case when it was recorded, preferring one at this step."""

@@ -326,7 +326,7 @@ def _check_live_names(cassette: Cassette, live: Sequence[str]) -> None:
     for key in cassette:
         if not missing:
             return
-        known |= {call.request.service for call in (cassette.case(key) or ({}, []))[1]}
+        known |= {call.request.service for call in cassette.calls_of(key)}
         missing -= known
     if missing:
         raise HarnessError(

@@ -35,8 +35,7 @@ from harness.run.plan import Plan
 from harness.run.result import CaseResult, RunResult
 from harness.run.run import SYNC_SECONDS, Run, scrub_or_note
 from harness.services.secrets import Secrets
-from harness.services.service import Call
-from harness.storage.cassette import Cassette
+from harness.storage.cassette import Cassette, StoredCase
 from harness.storage.format import CaseKey, Header, case_lines
 from harness.storage.importing import import_cassette
 from harness.storage.journal import E, Journal, without_secrets
@@ -250,14 +249,14 @@ class _PaidCalls(Cassette):
         vars(self).update(vars(whole))
         self._names = (case_id, logged_as)
 
-    def case(self, key: CaseKey) -> tuple[dict[str, Any], list[Call]] | None:
+    def case(self, key: CaseKey) -> StoredCase | None:
         return super().case((_logged_name(key[0], *self._names), key[1]))
 
 
 def draw_on(paid: Cassette, plan: Plan, case_id: str, logged_as: str) -> None:
     """Makes a part's plan that of a resumed run."""
     plan.earlier = _PaidCalls(paid, case_id, logged_as)
-    if (found := plan.earlier.case((case_id, 0))) and found[1]:
+    if plan.earlier.calls_of((case_id, 0)):
         plan.pinned = dict(paid.header.services)
 
 

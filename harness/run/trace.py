@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterator
 from datetime import UTC
 from pathlib import Path
-from typing import Any
 
 from harness.encoding import counted, dumps
 from harness.errors import CassetteError
@@ -22,7 +21,7 @@ from harness.services.model import ModelRequest
 from harness.services.secrets import Secrets
 from harness.services.service import Call, Request
 from harness.services.web import origin_of, without_key_fields
-from harness.storage.cassette import Cassette, ForeignCassette
+from harness.storage.cassette import Cassette, ForeignCassette, StoredCase
 from harness.storage.format import IMPORTED, CaseKey, Header, case_lines
 from harness.storage.importing import opened_as
 
@@ -73,10 +72,9 @@ class Trace(Cassette):
         self.path, self.calls = imported.path, imported.calls
         self.header = imported.header.model_copy(update={"recipe": recipe, "services": {}})
         self.mutex = threading.Lock()
-        calls = [call for key in imported for call in (imported.case(key) or ({}, []))[1]]
+        calls = [call for key in imported for call in imported.calls_of(key)]
         made_at = imported.header.origin.started_at.replace(tzinfo=UTC).timestamp()
-        case: dict[str, Any] = {"status": "passed", "digest": "", "findings": []}
-        self.held = RecordedCase(case, list(_comparable_calls(calls, made_at)), Secrets())
+        self.held = RecordedCase(StoredCase("passed", "", list(_comparable_calls(calls, made_at))), Secrets())
 
     def __iter__(self) -> Iterator[CaseKey]:
         return iter(())

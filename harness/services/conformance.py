@@ -37,7 +37,7 @@ Step = Callable[[], Awaitable[str]]
 # The prompt mentions no constraint, so only a server that enforces them can pass.
 _PROMPT = "Say hello in one word."
 _WORDS = ["zk", "qv"]
-_SCHEMA = Schema(
+_SCHEMA = Schema.of(
     {
         "type": "object",
         "properties": {"w": {"type": "string", "enum": _WORDS}},

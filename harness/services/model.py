@@ -452,19 +452,24 @@ class Reply:
 class Schema(NamedTuple):
     json: dict[str, Any]
     model: type[BaseModel] | None = None
+    validator: Any = None
+    """Checks a reply where no model does."""
 
     @classmethod
     def of(cls, schema: Mapping[str, Any] | type[BaseModel]) -> "Schema":
         """Raises ValueError for a broken schema, before a call is paid for."""
         if isinstance(schema, type):
             return cls(_model_schema(schema), schema)
-        _validator(dumps(schema))
-        return cls(dict(schema))
+        return cls(dict(schema), validator=_validator(dumps(schema)))
 
 
 def schema_problems(schema: Mapping[str, Any], value: object) -> list[str]:
     """Each way in which `value` breaks a JSON Schema, as "field: cause", in a stable order."""
-    errors = _validator(dumps(schema)).iter_errors(value)
+    return _problems(_validator(dumps(schema)), value)
+
+
+def _problems(validator: Any, value: object) -> list[str]:
+    errors = validator.iter_errors(value)
     return sorted(f"{error.json_path.removeprefix('$.')}: {error.message[:300]}" for error in errors)
 
 
@@ -575,7 +580,7 @@ def _chosen(text: str, choices: Sequence[str], *, wrapped: bool) -> str:
 def conforming(text: str, schema: Schema) -> Any:
     data = parsed(text, "The reply", _IGNORED)
     if schema.model is None:
-        problems = schema_problems(schema.json, data)
+        problems = _problems(schema.validator, data)
     else:
         try:
             return schema.model.model_validate_json(text, strict=True)

@@ -51,7 +51,7 @@ class Request:
         return self.kind, self.service, self.target, self.body
 
     def hash(self) -> str:
-        return text_hash(*self.identity())
+        return text_hash(self.kind, self.service, self.target, self.body)
 
 
 @dataclass(slots=True)
@@ -189,9 +189,12 @@ def model_fields(request: Request, response: Response, cost: float | None = None
 
 def _answer_row(answer: Answer, cached_tokens: int | None, reasoning_tokens: int | None) -> dict[str, Any]:
     row: dict[str, Any] = {"text": storable(answer.text)}
-    for name in ("reasoning", "refusal", "finish_reason"):
-        if text := getattr(answer, name):
-            row[name] = storable(text)
+    if answer.reasoning:
+        row["reasoning"] = storable(answer.reasoning)
+    if answer.refusal:
+        row["refusal"] = storable(answer.refusal)
+    if answer.finish_reason:
+        row["finish_reason"] = storable(answer.finish_reason)
     if answer.tool_calls:
         row["tool_calls"] = [
             {

@@ -1,6 +1,7 @@
 """Reads a cassette a case at a time, through an index, so that its size does not matter."""
 
 import contextlib
+import functools
 import io
 import json
 import re
@@ -8,17 +9,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from harness.encoding import MEGABYTE, problems_in
 from harness.errors import CassetteError
-from harness.events import CASSETTE_FORMAT, CaseEvent, CaseFinished, run_digest, worst
+from harness.events import CASSETTE_FORMAT, CaseEvent, CaseFinished, Status, run_digest, worst
 from harness.services.service import Call
 from harness.storage import git, layout
-from harness.storage.compacting import expand
+from harness.storage.compacting import expand_calls, expand_findings
 from harness.storage.format import (
     SEPARATOR,
     CaseKey,
@@ -42,6 +43,14 @@ Json = dict[str, Any]
 
 class ForeignCassette(CassetteError):
     """Sound JSON that this tool did not write."""
+
+
+class StoredCase(NamedTuple):
+    status: Status
+    digest: str
+    calls: list[Call]
+    findings: Callable[[], list[Json]] = list
+    """Read when asked for, since a replay that goes as recorded needs none."""
 
 
 class Cassette:
@@ -90,25 +99,27 @@ class Cassette:
     def close(self) -> None:
         self._files.close()
 
-    def case(self, key: CaseKey) -> tuple[Json, list[Call]] | None:
-        """The fields of a case's line, and its calls. A stray lacks those that another model or version answered."""
+    def case(self, key: CaseKey) -> StoredCase | None:
+        """A stray lacks the calls that another model or version answered."""
         if (entry := self._cases.get(key)) is None:
             return None
         try:
-            fields, interactions = self._parsed(entry)
-            calls = list(map(read_call, interactions))
+            calls = list(map(read_call, self._interactions(entry)))
         except DAMAGE as error:
             raise self.damaged(key, error) from error
         if key in self.strays and entry.stamp:
             outdated = entry.stamp.outdated_services(self.header)
             calls = [call for call in calls if call.request.service not in outdated]
-        return fields, calls
+        return StoredCase(entry.status, entry.digest, calls, functools.partial(self._findings, key))
+
+    def calls_of(self, key: CaseKey) -> list[Call]:
+        return found.calls if (found := self.case(key)) else []
 
     def events(self, key: CaseKey) -> tuple[list[CaseEvent], CaseFinished]:
         """As the log would hold them, with the digest computed afresh."""
         try:
-            fields, interactions = self._parsed(self._cases[key])
-            return case_events(key, fields, list(map(read_call, interactions)))
+            entry = self._cases[key]
+            return case_events(key, self._fields(entry), list(map(read_call, self._interactions(entry))))
         except DAMAGE as error:
             raise self.damaged(key, error) from error
 
@@ -119,10 +130,10 @@ class Cassette:
         entry = self._cases[key]
         try:
             if entry.stamp and entry.stored.texts is None:
-                line, interactions = (text.replace(b"\r", b"") for text in self._read(entry))
-                line, stamp = line.replace(b"\n", b""), entry.stamp
+                line = self._case_bytes(entry).translate(None, b"\r\n")
+                interactions, stamp = self._call_bytes(entry).replace(b"\r", b""), entry.stamp
             else:
-                fields, calls = self._parsed(entry)
+                fields, calls = self._fields(entry), self._interactions(entry)
                 line, interactions = _case_line(fields), SEPARATOR.join(map(to_json, calls))
                 stamp = entry.stamp or stamp_of(self.header, {read_call(call).request.service for call in calls})
         except DAMAGE as error:
@@ -139,19 +150,37 @@ class Cassette:
     def damaged(self, key: CaseKey, error: Exception) -> CassetteError:
         return _damaged(self.path, error, f"case {key[0]!r}")
 
-    def _parsed(self, entry: Entry) -> tuple[Json, list[Json]]:
-        line, lines = self._read(entry)
-        fields, interactions = from_json(line, cache_strings="keys"), from_json(b"[%b]" % lines, cache_strings="keys")
-        if entry.stored.texts is not None:
-            expand(fields, interactions, self._text)
-        return fields, interactions
+    def _findings(self, key: CaseKey) -> list[Json]:
+        try:
+            findings: list[Json] = self._fields(self._cases[key])["findings"]
+        except DAMAGE as error:
+            raise self.damaged(key, error) from error
+        return findings
 
-    def _read(self, entry: Entry) -> tuple[bytes, bytes]:
+    def _fields(self, entry: Entry) -> Json:
+        fields: Json = from_json(self._case_bytes(entry), cache_strings="keys")
+        if entry.stored.texts is not None:
+            expand_findings(fields["findings"], self._text)
+        return fields
+
+    def _interactions(self, entry: Entry) -> list[Json]:
+        interactions: list[Json] = from_json(b"[%b]" % self._call_bytes(entry), cache_strings="keys")
+        if entry.stored.texts is not None:
+            expand_calls(interactions, self._text)
+        return interactions
+
+    def _case_bytes(self, entry: Entry) -> bytes:
         if entry.stored.pieces:
-            line, _, interactions = "".join(map(self._text, entry.stored.pieces)).encode().partition(b"\n")
-            return line, interactions
-        line = layout.read_span(entry.file, entry.case) + b"}"
-        return line, b"{%b}" % layout.read_span(entry.file, entry.interactions) if entry.stored.calls else b""
+            return self._joined(entry.stored.pieces)[0]
+        return layout.read_span(entry.file, entry.case) + b"}"
+
+    def _call_bytes(self, entry: Entry) -> bytes:
+        if entry.stored.pieces:
+            return self._joined(entry.stored.pieces)[2]
+        return b"{%b}" % layout.read_span(entry.file, entry.interactions) if entry.stored.calls else b""
+
+    def _joined(self, pieces: list[str]) -> tuple[bytes, bytes, bytes]:
+        return "".join(map(self._text, pieces)).encode().partition(b"\n")
 
     def _text(self, name: str) -> str:
         return str(from_json(layout.read_span(*self._texts[name]), cache_strings=False))

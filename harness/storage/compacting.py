@@ -102,27 +102,31 @@ class Compactor:
         return pieces if own else "".join(pieces)
 
 
-def expand(fields: Json, interactions: list[Json], text: Callable[[str], str]) -> None:
+def expand_findings(findings: list[Json], text: Callable[[str], str]) -> None:
+    """Undoes compacting, in place."""
+    for finding in findings:
+        finding |= {name: _joined(value, [], text) for name, value in finding.items() if isinstance(value, list)}
+
+
+def expand_calls(interactions: list[Json], text: Callable[[str], str]) -> None:
     """Undoes compacting, in place."""
     requests: list[str] = []
-
-    def joined(pieces: list[Piece]) -> str:
-        parts, size = [], 0
-        for piece in pieces:
-            parts.append(_spelled(piece, requests, text))
-            if (size := size + len(parts[-1])) > _LONGEST_TEXT:
-                raise ValueError("its pieces make a text that is longer than any call's")
-        return "".join(parts)
-
-    for finding in fields["findings"]:
-        finding |= {name: joined(value) for name, value in finding.items() if isinstance(value, list)}
     for interaction in interactions:
         request, response = interaction["request"], interaction["response"]
         if pieces := response["harness"].pop("request", None):
-            request["body"] = joined(pieces)
+            request["body"] = _joined(pieces, requests, text)
         if pieces := response["harness"].pop("response", None):
-            response["body"]["string"] = joined(pieces)
+            response["body"]["string"] = _joined(pieces, requests, text)
         requests.append(request["body"] or "")
+
+
+def _joined(pieces: list[Piece], requests: list[str], text: Callable[[str], str]) -> str:
+    parts, size = [], 0
+    for piece in pieces:
+        parts.append(_spelled(piece, requests, text))
+        if (size := size + len(parts[-1])) > _LONGEST_TEXT:
+            raise ValueError("its pieces make a text that is longer than any call's")
+    return "".join(parts)
 
 
 def _spelled(piece: Piece, requests: list[str], text: Callable[[str], str]) -> str:

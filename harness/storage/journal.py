@@ -7,7 +7,7 @@ import threading
 from datetime import datetime, timedelta
 from pathlib import Path
 from time import time_ns
-from typing import BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 from filelock import FileLock
 
@@ -21,7 +21,6 @@ SEGMENT_BYTES = 2 * MEGABYTE
 _BUFFERED_BYTES = MEGABYTE // 2
 _WRITER_BITS = 32
 """Each writer of a run numbers its events from `writer << 32`. read_journal.sql relies on it."""
-_FREE_TEXT = ("expected", "actual", "message")
 _BODIES = {"request", "response", "answer"}
 READ_BY_A_REPLAY = {"target", "request", "headers", "response"}
 """A call's stored copy comes masked, with the names that a replay restores its secrets by."""
@@ -59,13 +58,21 @@ def run_lock(folder: Path, journal: str) -> FileLock:
 def without_secrets(event: E, secrets: Secrets | None, left_out: set[str] | None = None) -> tuple[E, bytes]:
     """The event as it is logged, and its JSON."""
     line = event.__pydantic_serializer__.to_json(event, exclude_none=True, exclude=left_out)
-    if secrets is not None and (said := [text for text in map(vars(event).get, _FREE_TEXT) if text]):
-        secrets.add_shapes(" ".join(set(said)))
-    if secrets is not None and secrets.appear_in(line, or_masks=type(event) is not CallFinished):
+    if secrets is None:
+        return event, line
+    is_a_call = type(event) is CallFinished
+    if not is_a_call and (said := _free_text(vars(event))):
+        secrets.add_shapes(said)
+    if secrets.appear_in(line, or_masks=not is_a_call):
         cleaned = secrets.remove_within(event.model_dump(exclude=READ_BY_A_REPLAY))
         event = cast(E, event.model_validate(event.model_dump(include=READ_BY_A_REPLAY) | cleaned))
         line = event.__pydantic_serializer__.to_json(event, exclude_none=True, exclude=left_out)
     return event, line
+
+
+def _free_text(fields: dict[str, Any]) -> str:
+    expected, actual, message = fields.get("expected"), fields.get("actual"), fields.get("message")
+    return " ".join(filter(None, (expected, None if actual == expected else actual, message)))
 
 
 class Journal:

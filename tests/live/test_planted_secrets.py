@@ -332,7 +332,7 @@ def wrongly_masked(path):
     """As if each of its bodies were a plain HTTP one, where the most is looked for."""
     secrets = Secrets()
     with Cassette(path) as cassette:
-        calls = [call for key in cassette for call in cassette.case(key)[1]]
+        calls = [call for key in cassette for call in cassette.calls_of(key)]
     bodies = [body for call in calls for body in (call.request.body, call.response.body)]
     for body in bodies:
         secrets.add_body(body)

@@ -170,7 +170,7 @@ class Protocol:
         return [self._as_it_came(message) if NATIVE in message else message for message in question.messages]
 
     def _as_it_came(self, message: Mapping[str, Any]) -> Json:
-        said, native = split_off(dict(message), NATIVE)[0], message[NATIVE]
+        said, native = split_off(message, NATIVE)[0], message[NATIVE]
         return native["message"] if native["stands_for"] == self._fingerprint(said) else said
 
     def _fingerprint(self, said: Json) -> str:
@@ -192,10 +192,13 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(12).hex()}"
 
 
-def split_off(body: Json, *names: str) -> tuple[Json, Json]:
+def split_off(body: Mapping[str, Any], *names: str) -> tuple[Json, Json]:
     """The body without these fields, and these fields."""
-    rest = {name: value for name, value in body.items() if name not in names}
-    return rest, {name: body[name] for name in names if name in body}
+    rest, taken = dict(body), {}
+    for name in names:
+        if name in rest:
+            taken[name] = rest.pop(name)
+    return rest, taken
 
 
 def event_stream(events: Iterable[tuple[str, object]], ending: str = "") -> tuple[str, str]:

@@ -268,7 +268,7 @@ class ChatCompletions(Protocol):
 
     def history(self, question: Question) -> list[Mapping[str, Any]]:
         """Every message has this protocol's form, so what rides along for another is left out."""
-        return [{name: said[name] for name in said if name != NATIVE} for said in question.messages]
+        return [split_off(said, NATIVE)[0] if NATIVE in said else dict(said) for said in question.messages]
 
     def reply(self, answer: Answer) -> Json:
         message: Json = {"role": "assistant", "content": answer.text}
@@ -283,11 +283,11 @@ class ChatCompletions(Protocol):
             text,
             reasoning,
             message.get("refusal") or "",
-            [_tool_call(call) for call in message.get("tool_calls") or ()],
+            list(map(_tool_call, message.get("tool_calls") or ())),
             first.get("finish_reason"),
             reply.get("model"),
             _usage(reply),
-            [_text_and_reasoning(choice["message"])[0] for choice in others],
+            others and [_text_and_reasoning(choice["message"])[0] for choice in others],
         )
 
     def outcome(self, reply: Json, answer: Answer) -> object:
@@ -295,7 +295,8 @@ class ChatCompletions(Protocol):
         said = []
         for choice in reply["choices"]:
             message = choice["message"]
-            tools = [call.get("function") or call.get("custom") for call in message.get("tool_calls") or ()]
+            calls = message.get("tool_calls")
+            tools = [call.get("function") or call.get("custom") for call in calls] if calls else []
             said.append([message.get("content"), message.get("refusal") or None, tools, choice.get("finish_reason")])
         return said
 
@@ -363,7 +364,7 @@ def _text_and_reasoning(message: Json) -> tuple[str, str]:
     content = message.get("content") or ""
     reasoning = message.get("reasoning") or message.get("reasoning_content") or ""
     if isinstance(content, str):
-        return content, as_text(reasoning)
+        return content, reasoning and as_text(reasoning)
     thoughts = (inner for part in content if part["type"] == "thinking" for inner in parts_of(part["thinking"]))
     text = "".join(part["text"] for part in content if part["type"] == "text")
     return text, as_text(reasoning) or "".join(thought.get("text", "") for thought in thoughts)
