@@ -146,3 +146,15 @@ def test_live_reruns_one_tool_against_recorded_model_output(project, server):
     assert (rerun["mode"], rerun["live_calls"], rerun["recorded_calls"]) == ("rerun", 1, 1)
     assert "calls go to checker, default" in project.harness("replay", "checked.py", "--live", "x", expect=2).stderr
     assert project.run("record", "checked.py", "--reuse", expect=1)["live_calls"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "live_calls"), [(["--reuse"], 0), (["--reuse", "--only", "c03"], 0), (["--only", "c03"], 1)]
+)
+def test_a_recording_that_builds_on_the_cassette_keeps_its_volatile_patterns(project, server, options, live_calls):
+    project.edit("echo.py", "from harness", "import os\nfrom harness")
+    project.edit("echo.py", 'f"say ', 'f"req-{os.urandom(4).hex()} say ')
+    server.script = lambda asked: asked.prompt.partition(" ")[2].upper()
+    project.run("record", "echo.py", "--volatile", "req-[0-9a-f]{8}")
+    assert project.run("record", "echo.py", *options)["live_calls"] == live_calls
+    assert project.run("replay", "echo.py")["passed"] == 12

@@ -266,7 +266,7 @@ def _recording(plan: Plan) -> Plan:
     whole = default_cassette(plan.suite.name)
     if shard and (plan.policy.reuse or plan.policy.fallback) and whole.exists() and _is_outdone(plan, whole):
         plan.cassette = plan.resources.enter_context(_cassette_of(plan.suite, whole))
-        return plan
+        return _with_recorded_patterns(plan)
     if not (path.exists() or plan.policy.fallback):
         return plan
     with contextlib.ExitStack() as on_error:
@@ -281,6 +281,14 @@ def _recording(plan: Plan) -> Plan:
             _check_same_recipe(plan.recipe, cassette)
             plan.pinned = cassette.header.services | plan.pinned
         plan.resources.push(on_error.pop_all())
+    return _with_recorded_patterns(plan)
+
+
+def _with_recorded_patterns(plan: Plan) -> Plan:
+    """Calls that come from the cassette, or stay in it, match only under the --volatile that they were made with."""
+    if plan.cassette and (plan.policy.reuse or plan.policy.fallback or plan.keeps_other_cases):
+        volatile = sorted({*plan.recipe.volatile, *plan.cassette.header.recipe.volatile})
+        plan.recipe = plan.recipe.model_copy(update={"volatile": volatile})
     return plan
 
 
