@@ -142,6 +142,11 @@ def loads(text: str | bytes, **options: Any) -> Any:
     return value
 
 
+def json_in(content: bytes) -> Any:
+    """As `loads`, for the body of a request."""
+    return loads(content.decode().removeprefix("\ufeff"))
+
+
 def check_nesting(value: object) -> None:
     level = [value] if type(value) in (dict, list) else []
     for _ in range(MAX_NESTING):

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from harness.run.case import Case
 
 _SDK_HOSTS = ("harness.invalid", "api.openai.com")
-_OF_THE_CONNECTION = re.compile(r"host|connection|accept-encoding|content-length|transfer-encoding|expect|proxy-.*")
+_OF_THE_CONNECTION = frozenset(
+    {"host", "connection", "accept-encoding", "content-length", "transfer-encoding", "expect"}
+)
 _SAFE_ELSEWHERE = ("content-type", "accept", "openai-beta")
 
 
@@ -27,7 +29,9 @@ class Answered(NamedTuple):
 
 async def exchange(case: "Case", endpoint: Endpoint | None, http: HttpRequest) -> Answered:
     """With an endpoint, what is meant for a model goes there. Anything else goes where its URL says."""
-    headers = {name: value for name, value in http.headers.items() if not _OF_THE_CONNECTION.fullmatch(name)}
+    headers = {
+        name: value for name, value in http.headers.items() if name not in _OF_THE_CONNECTION and name[:6] != "proxy-"
+    }
     http = http._replace(headers=headers)
     asked = ModelRequest.of(http)
     web.learn_credentials(http, case.run.secrets, asked and asked.fields)

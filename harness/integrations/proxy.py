@@ -16,7 +16,7 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
-from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, loads, storable
+from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, json_in, storable
 from harness.errors import CaseStopped, HarnessError, Refused
 from harness.events import SHARED
 from harness.integrations import upstreams
@@ -76,6 +76,8 @@ class _Asked(NamedTuple):
     query: str
     content: bytes
     from_our_child: bool
+    parsed: object
+    """The content as JSON, if it is meant for a model."""
 
 
 class _LiveCall(NamedTuple):
@@ -230,15 +232,14 @@ class Proxy:
         if not route.startswith("/") or "#" in request.raw_path or _CLIMBS.search(route):
             raise _TurnedAway(400, "Its path leaves the upstream's address.")
         content = await _content(request, headers)
-        if request.method == "POST" and _MODEL_ROUTE.search(route):
-            _check_is_json(content)
+        parsed = _json_in(content) if request.method == "POST" and _MODEL_ROUTE.search(route) else None
         if not self._is_open:
             raise _TurnedAway(503, "It came after the run had ended.")
         in_path = found["later_case"] if found["case"] is None else found["case"]
         name = request.headers.get("x-harness-case", in_path and unquote(in_path))
         provider = PROVIDERS.get(found["provider"]) or upstreams.provider_of(route, headers)
         from_our_child = compare_digest(found["token"] or "", self._token)
-        return _Asked(self._place_named(name), provider, request.method, route, query, content, from_our_child)
+        return _Asked(self._place_named(name), provider, request.method, route, query, content, from_our_child, parsed)
 
     def _place_named(self, name: str | None) -> Place:
         place = self._place
@@ -260,12 +261,14 @@ class Proxy:
         prefix = "" if asked.provider is OPENAI else f"/{asked.provider.name}"
         stored_as = f"{prefix}{asked.route}?{upstreams.without_key(query)}"
         url = upstream.url(asked.route, query)
-        http = HttpRequest(asked.method, url, headers, asked.content, stored_as=stored_as, relay=relay)
+        http = HttpRequest(
+            asked.method, url, headers, asked.content, stored_as=stored_as, relay=relay, parsed=asked.parsed
+        )
         return await exchange(asked.place.case, None, http)
 
     async def _call_once(self, asked: _Asked, headers: dict[str, str], relay: Relay) -> Answered:
         """A client that timed out and asks again gets the answer that it left, so the call is paid and stored once."""
-        key = (asked.place.case, asked.place.step, *asked[1:])
+        key = (asked.place.case, asked.place.step, *asked[1:-1])
         calls = self._undelivered.setdefault(key, [])
         left = next((call for call in calls if call.relay.is_abandoned), None)
         ours = _LiveCall(relay, asyncio.get_running_loop().create_future())
@@ -360,9 +363,9 @@ async def _content(request: web.BaseRequest, headers: Mapping[str, str]) -> byte
             if headers.get("expect", "").lower() == "100-continue" and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             size = 0
-            while size <= MAX_REQUEST_BYTES and (chunk := await request.content.readany()):
-                size += len(chunk)
-                chunks.append(chunk)
+            while size <= MAX_REQUEST_BYTES and not request.content.at_eof():
+                chunks.append(await request.content.readany())
+                size += len(chunks[-1])
     except (ConnectionError, web.RequestPayloadError) as error:
         raise _TurnedAway(400, "Its body was cut short, or is not encoded as its headers say.") from error
     if size > MAX_REQUEST_BYTES:
@@ -370,8 +373,8 @@ async def _content(request: web.BaseRequest, headers: Mapping[str, str]) -> byte
     return b"".join(chunks)
 
 
-def _check_is_json(content: bytes) -> None:
+def _json_in(content: bytes) -> object:
     try:
-        loads(content.decode("utf-8-sig"))
+        return json_in(content)
     except ValueError as error:
         raise _TurnedAway(400, f"It is meant for a model, but its body is not valid JSON: {error}.") from None

@@ -90,7 +90,8 @@ class Case:
         self._fork = Forking(run.plan.fork, case_id) if run.plan.fork else None
         self._forecast = run.plan.forecaster.begin(self) if run.plan.forecaster else None
         self._lacks_a_secret = False
-        self._fresh_answers = 0
+        self._turns_to_react = 0
+        """For how many turns of the loop the latest answer may still be why another call is cancelled."""
         self._slots: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
         self._in_flight: dict[Attempts, tuple[str, int]] = {}
         """The service of each live call, and how many events the case had when it was sent."""
@@ -228,16 +229,19 @@ class Case:
             return self._restored(call.response)
         self.run.journal.flush()
         if self._in_flight and (loop := own_loop()):
-            self._fresh_answers += 1
-            self._let_answer_age(loop, _TURNS_TO_REACT)
+            self._note_fresh_answer(loop)
         return response
 
-    def _let_answer_age(self, loop: asyncio.AbstractEventLoop, turns: int) -> None:
+    def _note_fresh_answer(self, loop: asyncio.AbstractEventLoop) -> None:
         """A race or a task group cancels its other calls in reply to an answer. That says nothing of their service."""
-        if turns:
-            loop.call_soon(self._let_answer_age, loop, turns - 1)
-        else:
-            self._fresh_answers -= 1
+        if not self._turns_to_react:
+            loop.call_soon(self._let_answer_age, loop)
+        self._turns_to_react = _TURNS_TO_REACT
+
+    def _let_answer_age(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._turns_to_react -= 1
+        if self._turns_to_react:
+            loop.call_soon(self._let_answer_age, loop)
 
     def _identify(self, draft: Draft, place: Place) -> Asked:
         """The request as it is stored, and which of the step's identical requests it is."""
@@ -384,7 +388,7 @@ class Case:
             raise
         except BaseException as error:
             if not isinstance(error, Exception):
-                if not self._fresh_answers:
+                if not self._turns_to_react:
                     self.gave_up_on = service.name
                 self._log_cancellation(service, asked, where, attempts.elapsed_ms())
             raise

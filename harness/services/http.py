@@ -10,14 +10,14 @@ import time
 import urllib.request
 import weakref
 from collections import Counter
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, cast
 
 import aiohttp
 import httpx
-from httpx_aiohttp import AiohttpTransport
+import yarl
 from httpx_sse import EventSource
 
 from harness.clock import monotonic
@@ -47,14 +47,44 @@ _MOST_POOLS = 32
 """`httpx.post` makes a TLS context each time, and each context needs a pool."""
 
 _CLOSED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
+_UNSENDABLE = (
+    ValueError,
+    aiohttp.NonHttpUrlClientError,
+    httpx.InvalidURL,
+    httpx.UnsupportedProtocol,
+    httpx.LocalProtocolError,
+)
 
 _is_reused = ContextVar("is_reused", default=False)
 """Whether this task's latest connection had served another request."""
 
 
+class _Target(NamedTuple):
+    url: httpx.URL
+    """Without its user and password."""
+    origin: tuple[str, bytes]
+    """Its scheme, and its host with the port."""
+    encoded: yarl.URL
+    authentication: dict[str, str]
+    """The header that carries the user and password."""
+
+
+class _Outgoing(NamedTuple):
+    method: str
+    target: _Target
+    headers: dict[str, str]
+    content: bytes
+
+
+class _Incoming(NamedTuple):
+    status: int
+    headers: httpx.Headers
+    chunks: AsyncIterable[bytes]
+    close: Callable[[], Awaitable[None]]
+
+
 class _Pool(NamedTuple):
-    scheme: str
-    host: bytes
+    origin: tuple[str, bytes]
     connection: Connection | None
     keeps_connections: bool = True
 
@@ -72,15 +102,69 @@ class _Connector(aiohttp.TCPConnector):
         return connection
 
 
-class Network:
-    """Uses httpx's transports with no client above them: a client would keep cookies, and log URLs that hold keys."""
+class _AiohttpPool:
+    """It takes a third of the CPU of httpx's own pool."""
 
+    def __init__(self, pool: _Pool, tls: ssl.SSLContext, proxy: httpx.Proxy | None, timeout: httpx.Timeout) -> None:
+        keeping = {"keepalive_timeout": _KEEP_ALIVE_SECONDS} if pool.keeps_connections else {"force_close": True}
+        self._session = aiohttp.ClientSession(
+            connector=_Connector(limit=0, ssl=tls, **keeping),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            max_field_size=_LONGEST_HEADER,
+            skip_auto_headers=("content-type",),
+            timeout=aiohttp.ClientTimeout(connect=timeout.connect, sock_read=timeout.read),
+            proxy=str(proxy.url) if proxy else None,
+        )
+        for_the_proxy = dict(proxy.headers) if proxy else {}
+        if proxy and proxy.auth:
+            for_the_proxy["proxy-authorization"] = _basic(*proxy.auth)
+        # A proxy reads a plain request's own headers. For https it sees only those that open the tunnel.
+        self._in_tunnel = for_the_proxy if pool.origin[0] == "https" else None
+        self._in_request = {} if self._in_tunnel else for_the_proxy
+
+    async def open(self, outgoing: _Outgoing) -> _Incoming:
+        response = await self._session.request(
+            outgoing.method,
+            outgoing.target.encoded,
+            headers=outgoing.headers | self._in_request,
+            data=outgoing.content or None,
+            allow_redirects=False,
+            proxy_headers=self._in_tunnel,
+        )
+        close = functools.partial(response.__aexit__, None, None, None)
+        return _Incoming(response.status, httpx.Headers(response.raw_headers), response.content.iter_any(), close)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class _HttpxPool:
+    """For SOCKS and Unix sockets. It has no client above it, which would keep cookies and log URLs that hold keys."""
+
+    def __init__(
+        self, socket: str | None, tls: ssl.SSLContext, proxy: httpx.Proxy | None, timeout: httpx.Timeout
+    ) -> None:
+        limits = httpx.Limits(max_connections=None)
+        self._transport = httpx.AsyncHTTPTransport(verify=tls, proxy=proxy, uds=socket, limits=limits)
+        self._timeouts = {"timeout": timeout.as_dict()}
+
+    async def open(self, outgoing: _Outgoing) -> _Incoming:
+        method, target, headers, content = outgoing
+        request = httpx.Request(method, target.url, headers=headers, content=content or None, extensions=self._timeouts)
+        response = await self._transport.handle_async_request(request)
+        return _Incoming(response.status_code, response.headers, response.aiter_bytes(), response.aclose)
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+
+class Network:
     def __init__(self, settings: LiveSettings, secrets: Secrets) -> None:
         self._settings = settings
         self._secrets = secrets
-        self._timeouts = {"timeout": httpx.Timeout(settings.timeout, connect=min(settings.timeout, 10)).as_dict()}
+        self._timeout = httpx.Timeout(settings.timeout, connect=min(settings.timeout, 10))
         self._lines: dict[tuple[str, str], Line] = {}
-        self._pools: dict[_Pool, httpx.AsyncBaseTransport] = {}
+        self._pools: dict[_Pool, _AiohttpPool | _HttpxPool] = {}
         self._in_use: Counter[_Pool] = Counter()
 
     def line(self, service: str, host: str) -> Line:
@@ -94,15 +178,18 @@ class Network:
             return await self._follow(request)
         except (TimeoutError, httpx.TimeoutException) as error:
             raise self._timed_out(error, request.pulse) from None
-        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, ValueError) as error:
+        except aiohttp.ClientConnectionError as error:
+            # First, since a bad certificate is a ValueError too.
+            raise _connection_failure(error) from None
+        except _UNSENDABLE as error:
             message = f"The request cannot be sent ({type(error).__name__}): check its URL and headers."
             raise AttemptError(message, retry=False, stops_run=False) from None
         except (httpx.RequestError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise _connection_failure(error.__cause__ or error) from None
+            raise _connection_failure(error) from None
 
     async def close(self) -> None:
         while self._pools:
-            await self._pools.popitem()[1].aclose()
+            await self._pools.popitem()[1].close()
 
     def _timed_out(self, error: Exception, pulse: Pulse | None) -> AttemptError:
         timeout = self._settings.timeout
@@ -110,93 +197,88 @@ class Network:
             return AttemptError("The server went silent, and no longer lists its models.", seems_hung=True)
         return AttemptError(
             f"Timed out; --timeout is {timeout:g} s.",
-            may_have_acted=not isinstance(error, httpx.ConnectTimeout),
+            may_have_acted=not isinstance(error, aiohttp.ConnectionTimeoutError | httpx.ConnectTimeout),
             seems_hung=pulse is not None and pulse.quiet_for() > timeout / 2,
         )
 
     async def _follow(self, request: HttpRequest) -> Response:
         """Follows redirects on the same origin only, so that no header reaches another host."""
-        target, authentication = _parsed(request.url)
-        method, content, headers = request.method, request.content, {**_HEADERS, **authentication, **request.headers}
+        target = _target(request.url)
+        headers = {**_HEADERS, **target.authentication, **request.headers}
+        outgoing = _Outgoing(request.method, target, headers, request.content)
         connection = request.connection() if request.connection else None
+        if connection and target.origin[0] == "http":
+            connection = connection._replace(tls=None)
         for _ in range(_MAX_REDIRECTS):
-            outgoing = httpx.Request(
-                method, target, headers=headers, content=content or None, extensions=self._timeouts
-            )
-            response = await self._exchange(outgoing, connection, request)
+            response = await self._exchange(_Pool(target.origin, connection), outgoing, request)
             is_redirect = request.follows_redirects and response.status in _REDIRECTS
             if not (location := is_redirect and (response.headers or {}).get("location")):
                 break
-            moved = target.join(location).copy_with(userinfo=b"")
-            if (moved.scheme, moved.netloc) != (target.scheme, target.netloc):
+            outgoing = outgoing._replace(target=_target(str(outgoing.target.url.join(location))))
+            if outgoing.target.origin != target.origin:
                 break
-            target = moved
-            if response.status < 307 and method != "HEAD":
-                method, content = "GET", b""
+            if response.status < 307 and outgoing.method != "HEAD":
+                outgoing = outgoing._replace(method="GET", content=b"")
         return response
 
-    async def _exchange(self, outgoing: httpx.Request, connection: Connection | None, asked: HttpRequest) -> Response:
-        url = outgoing.url
-        if connection and url.scheme == "http":
-            connection = connection._replace(tls=None)
-        pool = _Pool(url.scheme, url.netloc, connection)
+    async def _exchange(self, pool: _Pool, outgoing: _Outgoing, asked: HttpRequest) -> Response:
         _is_reused.set(False)
         try:
             return await self._exchange_in(pool, outgoing, asked)
-        except httpx.ConnectError as error:
-            if not (asked.repeatable and _is_reused.get() and isinstance(error.__cause__, _CLOSED)):
+        except _CLOSED:
+            if not (asked.repeatable and _is_reused.get()):
                 raise
         # The server had closed that connection, as llama-server does after a stream. That was no attempt.
         return await self._exchange_in(pool._replace(keeps_connections=False), outgoing, asked)
 
-    async def _exchange_in(self, pool: _Pool, outgoing: httpx.Request, asked: HttpRequest) -> Response:
+    async def _exchange_in(self, pool: _Pool, outgoing: _Outgoing, asked: HttpRequest) -> Response:
         timeout, relay, pulse = self._settings.timeout, asked.relay, asked.pulse
         deadline = asyncio.timeout(timeout)
         self._in_use[pool] += 1
         try:
             if pool not in self._pools:
-                connection = pool.connection or Connection(proxy=proxy_for(outgoing.url))
-                self._pools[pool] = _new_pool(pool, connection)
+                connection = pool.connection or Connection(proxy=proxy_for(outgoing.target.url))
+                self._pools[pool] = _new_pool(pool, connection, self._timeout)
                 await self._close_spare_pools()
             if relay:
                 relay.begin_attempt()
             async with deadline:
                 if pulse:
                     pulse.begin_wait(deadline)
-                response = await self._pools[pool].handle_async_request(outgoing)
+                incoming = await self._pools[pool].open(outgoing)
                 # The server has answered, so whatever goes wrong now is no stale connection.
                 _is_reused.set(False)
                 deadline.reschedule(asyncio.get_running_loop().time() + timeout * _SILENCES_IN_ALL)
-                content = await _read(response, relay, pulse)
+                content = await _read(incoming, relay, pulse)
         finally:
             self._in_use[pool] -= 1
             if pulse:
                 pulse.end_wait(deadline)
-        return Response(response.status_code, content.decode(errors="surrogateescape"), response.headers)
+        return Response(incoming.status, content.decode(errors="surrogateescape"), incoming.headers)
 
     async def _close_spare_pools(self) -> None:
         for pool in list(self._pools)[:-_MOST_POOLS]:
             if pool in self._pools and not self._in_use[pool]:
                 del self._in_use[pool]
-                await self._pools.pop(pool).aclose()
+                await self._pools.pop(pool).close()
 
 
-async def _read(response: httpx.Response, relay: Relay | None, pulse: Pulse | None) -> bytearray:
+async def _read(incoming: _Incoming, relay: Relay | None, pulse: Pulse | None) -> bytearray:
     content = bytearray()
-    if relay and not (response.status_code == 200 and "event-stream" in response.headers.get("content-type", "")):
+    if relay and not (incoming.status == 200 and "event-stream" in incoming.headers.get("content-type", "")):
         relay = None
     try:
-        async for chunk in _chunks(response):
+        async for chunk in incoming.chunks:
             content += chunk
             if pulse:
                 pulse.heard_at = monotonic()
             if len(content) > MAX_REPLY_BYTES:
                 message = f"The reply is over the limit of {MAX_REPLY_BYTES // MEGABYTE} MB."
-                raise AttemptError(message, response.status_code, retry=False, stops_run=False)
+                raise AttemptError(message, incoming.status, retry=False, stops_run=False)
             if relay:
                 await relay.pass_on(chunk)
     finally:
-        await response.aclose()
+        await incoming.close()
     return content
 
 
@@ -209,45 +291,21 @@ def proxy_for(url: httpx.URL) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _new_pool(pool: _Pool, connection: Connection) -> httpx.AsyncBaseTransport:
-    """Over aiohttp, which takes under half the CPU of httpx's own pool. It lacks only SOCKS."""
+def _new_pool(pool: _Pool, connection: Connection, timeout: httpx.Timeout) -> _AiohttpPool | _HttpxPool:
     try:
         # Reading the system's certificates takes longer than a hundred calls.
-        is_plain = pool.scheme == "http" and not connection.proxy
+        is_plain = pool.origin[0] == "http" and not connection.proxy
         tls = connection.tls or (ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else _tls_context())
-        proxy = _proxy(connection.proxy, connection.proxy_headers) if connection.proxy else None
+        proxy = httpx.Proxy(connection.proxy, headers=connection.proxy_headers) if connection.proxy else None
         if connection.socket or (proxy and proxy.url.scheme.startswith("socks")):
-            limits = httpx.Limits(max_connections=None)
-            return httpx.AsyncHTTPTransport(verify=tls, proxy=proxy, uds=connection.socket, limits=limits)
+            return _HttpxPool(connection.socket, tls, proxy, timeout)
     except OSError as error:
         raise AttemptError(f"Cannot read the certificates in SSL_CERT_FILE: {error}", retry=False) from None
     except ImportError:
         raise AttemptError("A SOCKS proxy is set. Run `pip install 'httpx[socks]'`.", retry=False) from None
     except (ValueError, httpx.InvalidURL):
         raise AttemptError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a proxy's URL.", retry=False) from None
-    keeping = {"keepalive_timeout": _KEEP_ALIVE_SECONDS} if pool.keeps_connections else {"force_close": True}
-    session = aiohttp.ClientSession(
-        connector=_Connector(limit=0, ssl=tls, **keeping),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        max_field_size=_LONGEST_HEADER,
-    )
-    return AiohttpTransport(verify=tls, proxy=proxy, client=session)
-
-
-def _proxy(url: str, headers: tuple[tuple[str, str], ...]) -> httpx.Proxy:
-    """The transport sends a proxy's headers only to open a tunnel, but its user and password with every request."""
-    proxy = httpx.Proxy(url, headers=headers)
-    if proxy.headers.get("proxy-authorization", "").startswith("Basic "):
-        pair = base64.b64decode(proxy.headers.pop("proxy-authorization").removeprefix("Basic ")).decode()
-        user, _, password = pair.partition(":")
-        proxy.auth = (user, password)
-    return proxy
-
-
-def _chunks(response: httpx.Response) -> AsyncIterable[bytes]:
-    """A server streams a chunk for each token, and httpx's decoding layers would handle every one."""
-    assert isinstance(response.stream, httpx.AsyncByteStream)
-    return response.aiter_bytes() if "content-encoding" in response.headers else response.stream
+    return _AiohttpPool(pool, tls, proxy, timeout)
 
 
 def _connection_failure(error: BaseException) -> AttemptError:
@@ -266,13 +324,15 @@ def _connection_failure(error: BaseException) -> AttemptError:
 
 
 @functools.lru_cache(maxsize=256)
-def _parsed(text: str) -> tuple[httpx.URL, dict[str, str]]:
-    """The URL without its user and password, and the header that carries those."""
-    url = httpx.URL(text)
-    if not url.userinfo:
-        return url, {}
-    pair = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
-    return url.copy_with(userinfo=b""), {"authorization": f"Basic {pair}"}
+def _target(text: str) -> _Target:
+    given = httpx.URL(text)
+    url = given.copy_with(userinfo=b"") if given.userinfo else given
+    authentication = {"authorization": _basic(given.username, given.password)} if given.userinfo else {}
+    return _Target(url, (url.scheme, url.netloc), yarl.URL(str(url), encoded=True), authentication)
+
+
+def _basic(user: str, password: str) -> str:
+    return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
 
 
 @functools.cache
@@ -335,8 +395,8 @@ def model_server_failure(response: Response, key: str, *, route_exists: bool = F
     return AttemptError(message, status, retry=False, stops_run=stops_run)
 
 
-def read_model_reply(protocol: Protocol, body: str) -> str:
-    """A reply, streamed or whole, as the JSON of a whole one.
+def read_model_reply(protocol: Protocol, body: str) -> Response:
+    """A reply, streamed or whole, as a whole one.
 
     Raises AttemptError for an error, a page or a cut stream, all of which arrive with status 200.
     """
@@ -347,12 +407,14 @@ def read_model_reply(protocol: Protocol, body: str) -> str:
         _raise_error_in({"error": protocol.fault(reply)})
         if not has_ended:
             raise CutStream("The stream was cut before the reply ended.", 200)
-        protocol.answer(reply)
+        # Read again from its text, as a replay will: that joins a character which came in two events.
+        response = Response(200, dumps(reply))
+        response.answer(protocol)
     except TooDeep as error:
         raise AttemptError(f"The reply is over a limit: it is {error}.", 200, retry=False, stops_run=False) from None
     except MALFORMED as error:
         raise not_a_reply(body) from error
-    return dumps(reply)
+    return response
 
 
 def complaint_in(response: Response) -> str:

@@ -11,7 +11,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from pydantic import BaseModel, ValidationError
 
-from harness.encoding import dumps, loads, problems_in
+from harness.encoding import dumps, json_in, loads, problems_in
 from harness.errors import InvalidReply, Refused
 from harness.events import Facts
 from harness.services import ollama, web
@@ -65,7 +65,7 @@ class ModelRequest(NamedTuple):
         for protocol in STORED_AS.values():
             if http.method == "POST" and (path := protocol.path.search(parts.path.rstrip("/"))):
                 with contextlib.suppress(ValueError):
-                    body = loads(http.content.decode("utf-8-sig"))
+                    body = http.json()
                     found = isinstance(body, dict) and protocol.recognise(path, parts.query, body)
                     return cls(protocol, *found, http) if found else None
         return None
@@ -102,7 +102,7 @@ class ModelRequest(NamedTuple):
     def callers_fields(self) -> set[str]:
         """Any other was added by the harness."""
         if self.written:
-            return set(loads(self.written.content.decode("utf-8-sig")))
+            return set(json_in(self.written.content))
         given = set(self.question.fields if self.question else self.fields.keys() - self.streaming.keys())
         return given | {"reasoning"} if "reasoning_effort" in given else given
 
@@ -167,7 +167,7 @@ class ModelServer(Service):
             if records_errors:
                 return web.told_response(response)
             return self._not_answered(response, http.url, asked.model)
-        reply = Response(200, self._whole_reply(asked, response.body))
+        reply = self._whole_reply(asked, response.body)
         if timing := http.relay and http.relay.timing():
             reply.headers = {"content-type": "application/json", TIMING: timing}
         if self._dialect == "ollama":
@@ -176,7 +176,7 @@ class ModelServer(Service):
         self._answering.add(http.url)
         return reply
 
-    def _whole_reply(self, asked: ModelRequest, body: str) -> str:
+    def _whole_reply(self, asked: ModelRequest, body: str) -> Response:
         from harness.services.http import read_model_reply
 
         try:
@@ -185,7 +185,7 @@ class ModelServer(Service):
             aborted = self._dialect == "ollama" and ollama.aborted_reply(asked.protocol, body, asked.model)
             if not aborted:
                 raise
-            return dumps(aborted)
+            return Response(200, dumps(aborted))
 
     async def _probe(self, like: ModelRequest) -> None:
         protocol, model = like.protocol, like.model
@@ -196,7 +196,9 @@ class ModelServer(Service):
         else:
             smallest = ModelRequest(protocol, {"model": model, "input": ["Hi"]}, {})
         body = dumps(smallest.on_the_wire()[1]).encode()
-        await self._attempt(smallest._replace(written=like.written and like.written._replace(content=body, relay=None)))
+        await self._attempt(
+            smallest._replace(written=like.written and like.written._replace(content=body, parsed=None, relay=None))
+        )
 
     def _watched(self, http: HttpRequest) -> HttpRequest:
         if self._pulse is None and not self._is_a_providers:

@@ -8,7 +8,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import starmap
+from itertools import filterfalse, starmap
 from typing import Any
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
@@ -104,6 +104,7 @@ _LONGEST_NAME = 48
 _NO_WORD = re.compile(r"(?=[A-Za-z]*\d+[A-Za-z]+\d)[A-Za-z0-9]{12}")
 """Tells a key from an identifier in source code, such as `base64EncodedToken`."""
 
+_CONTAINERS = (dict, list, tuple)
 _GRAM = 8
 _SOUGHT_ONE_BY_ONE = 64
 
@@ -175,7 +176,7 @@ class Secrets:
         issued: the value is an answer. A replay cannot restore what is masked there, so plain words are left.
         """
         found = _in_fields(value)
-        self.add_all(secret for secret in found if not (issued and _could_be_ordinary(secret)))
+        self.add_all(filterfalse(_could_be_ordinary, found) if issued else found)
 
     def add_body(self, text: str, *, issued: bool = False) -> None:
         """As `add_fields`, for JSON or a form."""
@@ -217,8 +218,9 @@ class Secrets:
         """For a call's stored copy. A mask names the secret's variable, so that a replay can restore it."""
         if not self._known:
             return text
-        for spelling in sorted(self._spellings_in(text), key=len, reverse=True):
-            text = text.replace(spelling, self._masks[spelling])
+        if found := self._spellings_in(text):
+            for spelling in sorted(found, key=len, reverse=True):
+                text = text.replace(spelling, self._masks[spelling])
         for word in self._words:
             if word in text:
                 text = re.sub(rf"{_BEFORE_CREDENTIAL}{re.escape(word)}(?!\w)", rf"\1{self._masks[word]}", text)
@@ -294,7 +296,7 @@ class Secrets:
         if self._by_gram:
             grams = {text[start : start + _GRAM] for start in range(0, len(text), _GRAM)}
             candidates = candidates + [spelling for gram in grams for spelling in self._by_gram.get(gram, ())]
-        return [spelling for spelling in candidates if spelling in text]
+        return list(filter(text.__contains__, candidates))
 
 
 @functools.lru_cache(maxsize=256)
@@ -352,25 +354,40 @@ def is_key_parameter(name: str, value: str) -> bool:
     return bool(may_be) and looks_generated(value)
 
 
+@functools.lru_cache(maxsize=4096)
+def is_credential_field(name: str) -> bool:
+    return bool(CREDENTIAL_FIELD.fullmatch(name))
+
+
 def is_key_field(name: str, value: str) -> bool:
-    if CREDENTIAL_FIELD.fullmatch(name) or name.lower().endswith("password"):
-        return True
-    return bool(_LIKELY_FIELD.search(name)) and not _CURSOR.search(name) and looks_generated(value.rpartition(" ")[2])
+    if not _may_be_a_key_field(name):
+        return False
+    is_sure = is_credential_field(name) or name.lower().endswith("password")
+    return is_sure or (not _CURSOR.search(name) and looks_generated(value.rpartition(" ")[2]))
 
 
-def _in_fields(value: object) -> Iterator[str]:
-    pending = [value]
-    seen: set[int] = set()
+@functools.lru_cache(maxsize=4096)
+def _may_be_a_key_field(name: str) -> bool:
+    return is_credential_field(name) or bool(_LIKELY_FIELD.search(name))
+
+
+def _in_fields(value: object) -> list[str]:
+    found: list[str] = []
+    pending, seen = [value], set()
     while pending:
         item = pending.pop()
-        if not isinstance(item, dict | list | tuple) or id(item) in seen:
+        if not isinstance(item, _CONTAINERS) or id(item) in seen:
             continue
         seen.add(id(item))
-        pending += item.values() if isinstance(item, dict) else item
-        for name, inner in item.items() if isinstance(item, dict) else ():
+        if not isinstance(item, dict):
+            pending += item
+            continue
+        pending += item.values()
+        for name, inner in item.items():
             text = inner.get("value") if isinstance(inner, dict) else inner
             if isinstance(text, str) and isinstance(name, str) and is_key_field(name, text):
-                yield from _keys_in(name.lower(), text)
+                found += _keys_in(name.lower(), text)
+    return found
 
 
 def _keys_in(field: str, value: str) -> Iterable[str]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
-from harness.encoding import dumps, reread, storable, text_hash
+from harness.encoding import dumps, json_in, reread, storable, text_hash
 from harness.errors import Refused
 from harness.events import CallFinished, Facts, Kind, Source
 from harness.services.protocols import STORED_AS
@@ -108,6 +108,12 @@ class HttpRequest(NamedTuple):
     repeatable: bool = False
     """It may be sent again, even if the service has acted on it."""
     pulse: "Pulse | None" = None
+    parsed: Any = None
+    """The content as JSON, where it has been read already."""
+
+    def json(self) -> Any:
+        """Raises ValueError."""
+        return json_in(self.content) if self.parsed is None else self.parsed
 
 
 Send = Callable[[HttpRequest], Awaitable[Response]]
@@ -392,6 +398,8 @@ class Registry:
 SERVER_MADE = ("id", "Id", "ignature", "encrypted_content")
 """How the names of fields end that hold an id or a signature."""
 _MADE_BY_SERVER = re.compile(rf'(?:{"|".join(SERVER_MADE)})":"([^"\\]+)"')
+_AFTER_SUCH_A_NAME = re.compile(rf'":"(?:{"|".join(f"(?<={name}...)" for name in SERVER_MADE)})([^"\\]+)"')
+"""Finds the same values in a tenth of the time, since it begins with fixed text."""
 
 
 class ServerIds:
@@ -406,11 +414,13 @@ class ServerIds:
         """The request's hash with each id named for the answer that it came in. None if it holds none."""
         while self.unread:
             call = self.unread.pop(0)
-            for number, made in enumerate(_MADE_BY_SERVER.findall(call.response)):
+            for number, made in enumerate(_AFTER_SUCH_A_NAME.findall(call.response)):
                 self._names.setdefault(made, f"{call.outcome_hash}.{number}")
         if not self._names:
             return None
-        body = _MADE_BY_SERVER.sub(lambda found: self._names.get(found[1], found[0]), request.body)
+        body = request.body
+        if _AFTER_SUCH_A_NAME.search(body):
+            body = _MADE_BY_SERVER.sub(lambda found: self._names.get(found[1], found[0]), body)
         target = "/".join(self._names.get(part, part) for part in request.target.split("/"))
         if (target, body) == (request.target, request.body):
             return None

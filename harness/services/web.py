@@ -15,8 +15,9 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from harness.encoding import dumps, text_hash
 from harness.errors import Refused
+from harness.services.protocols.base import split_off
 from harness.services.retry import AttemptError, Attempts
-from harness.services.secrets import CREDENTIAL_FIELD, MASK, SECRET_NAME, Secrets, is_key_parameter, looks_generated
+from harness.services.secrets import MASK, SECRET_NAME, Secrets, is_credential_field, is_key_parameter, looks_generated
 from harness.services.service import Declared, Endpoint, HttpRequest, Request, Response, Service
 from harness.services.settings import DEFAULT, parse_url, variable
 
@@ -154,9 +155,11 @@ def headers_and_content(response: Response) -> tuple[list[tuple[str, str]], byte
     headers = {"content-type": "application/json"} if response.headers is None else dict(response.headers)
     is_binary = headers.pop(BASE64, None)
     content = base64.b64decode(response.body) if is_binary else response.body.encode(errors="surrogateescape")
-    cookies = [("set-cookie", cookie) for cookie in cookies_set(headers)]
-    lines = sorted((name, value) for name, value in headers.items() if name != "set-cookie")
-    return [*lines, *cookies, ("content-length", str(len(content)))], content
+    cookies = []
+    if "set-cookie" in headers:
+        cookies = [("set-cookie", cookie) for cookie in cookies_set(headers)]
+        del headers["set-cookie"]
+    return [*sorted(headers.items()), *cookies, ("content-length", str(len(content)))], content
 
 
 def learn_credentials(http: HttpRequest, secrets: Secrets, model_fields: Mapping[str, Any] | None = None) -> None:
@@ -173,7 +176,7 @@ def learn_credentials(http: HttpRequest, secrets: Secrets, model_fields: Mapping
 
 def learn_model_fields(fields: Mapping[str, Any], secrets: Secrets) -> None:
     """Not from the conversation, in which a model may say anything."""
-    secrets.add_fields({name: fields[name] for name in fields if name not in ("messages", "input", "contents")})
+    secrets.add_fields(split_off(fields, "messages", "input", "contents")[0])
 
 
 def learn_what_was_issued(response: Response, secrets: Secrets) -> None:
@@ -202,7 +205,7 @@ def body_bytes(body: Any) -> bytes:
 
 
 def without_key_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | dict.fromkeys(filter(CREDENTIAL_FIELD.fullmatch, fields), MASK)
+    return fields | dict.fromkeys(filter(is_credential_field, fields), MASK)
 
 
 def cookies_set(headers: Mapping[str, str]) -> list[str]:
@@ -244,7 +247,7 @@ def _without_keys(query: str) -> str:
 
 def _without_key_fields(body: str) -> str:
     fields = _fields(body)
-    return dumps(without_key_fields(fields)) if any(map(CREDENTIAL_FIELD.fullmatch, fields)) else body
+    return dumps(without_key_fields(fields)) if any(map(is_credential_field, fields)) else body
 
 
 def _fields(body: str) -> dict[str, object]:

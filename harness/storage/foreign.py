@@ -98,7 +98,7 @@ class ForeignRun:
             return request, response
         try:
             # Masked after joining, since a stream may have split a secret.
-            return request, Response(200, remove(read_model_reply(asked.protocol, received.body)))
+            return request, Response(200, remove(read_model_reply(asked.protocol, received.body).body))
         except AttemptError as error:
             return request, Response(200, dumps({"error": {"message": remove(str(error))}, "received": response.body}))
 

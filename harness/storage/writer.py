@@ -50,6 +50,7 @@ class CassetteWriter:
         self._in_full = in_full
         self._cases: dict[CaseKey, tuple[CaseLines, Span, Span]] = {}
         """Each without its lines, and where those wait."""
+        self._may_shrink: set[CaseKey] = set()
         self._origins: dict[CaseKey, Origin] = {}
         self._texts: dict[str, Span] = {}
         self._is_alone = False
@@ -91,6 +92,8 @@ class CassetteWriter:
         except OSError as error:
             raise self._failure(error) from error
         self._cases[case.key] = (case._replace(case=b"", interactions=b""), *lines)
+        if may_shrink(case.case, case.interactions):
+            self._may_shrink.add(case.key)
 
     def rewrite(self, change: Callable[[CaseLines], CaseLines]) -> dict[str, str]:
         """Returns the new digest of each case that changed, by its old one."""
@@ -176,11 +179,8 @@ class CassetteWriter:
     def _split_cases(self, compactor: Compactor) -> dict[CaseKey, Span]:
         if self._in_full or sum(line[1] + calls[1] for _, line, calls in self._cases.values()) < PLAIN_BYTES:
             return {}
-        return {
-            case.key: self._put(compactor.split(case.case, case.interactions))
-            for case in map(self._case, self._cases)
-            if may_shrink(case.case, case.interactions)
-        }
+        cases = (self._case(key) for key in self._cases if key in self._may_shrink)
+        return {case.key: self._put(compactor.split(case.case, case.interactions)) for case in cases}
 
     def _keep_text(self, text: str) -> str:
         if (name := layout.name_of_text(quoted := to_json(text))) not in self._texts:

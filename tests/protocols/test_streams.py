@@ -111,7 +111,7 @@ def test_a_served_stream_joins_into_the_reply_that_it_came_from(name, data):
     protocol, reply = PROTOCOLS[name], data.draw(REPLIES[name])
     streaming = data.draw(st.sampled_from([protocol.streaming, {"stream": True}, {}]))
     _, served = protocol.serve(dumps(reply), reply, streaming)
-    assert json.loads(read_model_reply(protocol, served)) == reply
+    assert json.loads(read_model_reply(protocol, served).body) == read_model_reply(protocol, served).json() == reply
 
 
 def joined(stream):
