@@ -19,6 +19,10 @@ MAX_REPLY_BYTES = 64 * MEGABYTE
 MAX_TOOL_OUTPUT_BYTES = 16 * MEGABYTE
 MAX_NESTING = 100
 
+Json = dict[str, Any]
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+"""What reading JSON of another shape raises."""
+
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FIVE_ZEROS = re.compile(r"0\.0000(?<!\d0\.0000)\d+")
 _EXPONENT = re.compile(r"e([-+]?\d+)")

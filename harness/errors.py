@@ -14,6 +14,7 @@ BaseException
         Blocked         the service did not answer
             OverBudget  the call could have passed the cap on spending
         Diverged        the recording does not hold the call
+            NotRecorded it holds nothing of the case
         Refused         the key, request or set-up is wrong
 """
 
@@ -91,6 +92,10 @@ class Diverged(CaseStopped):
     status = "diverged"
 
 
+class NotRecorded(Diverged):
+    pass
+
+
 class Refused(CaseStopped):
     status = "error"
 
@@ -98,3 +103,6 @@ class Refused(CaseStopped):
         super().__init__(message)
         self.stops_run = stops_run
         """Whether other calls would meet the same fault, as with a wrong key, so that nothing more should be sent."""
+
+
+STOPS: dict["Status", type[CaseStopped]] = {stop.status: stop for stop in (Blocked, Diverged, Refused)}

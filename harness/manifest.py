@@ -106,9 +106,9 @@ def project_manifest() -> Manifest:
     return manifest
 
 
-def find_pyproject(folder: str | None = None) -> str | None:
-    """The nearest one, in `folder` or above it. By default that is the working folder."""
-    folder = folder or os.getcwd()
+def find_pyproject() -> str | None:
+    """The nearest one, in the working folder or above it."""
+    folder = os.getcwd()
     while not os.path.isfile(file := os.path.join(folder, "pyproject.toml")):
         if os.path.dirname(folder) == folder:
             return None

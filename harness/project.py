@@ -31,6 +31,15 @@ def relative(path: Path | str) -> str:
     return Path(os.path.relpath(absolute) if same_drive else absolute).as_posix()
 
 
+def as_path(given: Path | str) -> Path:
+    """`Path` parses even a path anew, and each test of a pytest session would pay for several."""
+    return given if isinstance(given, Path) else Path(given)
+
+
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
 def leaves_its_folder(name: str) -> bool:
     # Windows rules see both kinds of slash, and drives.
     path = PureWindowsPath(name)

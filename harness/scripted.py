@@ -8,13 +8,11 @@ from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple, Self
 
-from harness.encoding import dumps
+from harness.encoding import Json, dumps
 from harness.services.model import ModelRequest
 from harness.services.protocols import CHAT
 from harness.services.protocols.base import CHOICE_KEY, choice_schema, event_stream
 from harness.services.service import HttpRequest
-
-Json = dict[str, Any]
 
 _WRAPPED_CHOICE = dumps(choice_schema([])["properties"]).partition("[")[0]
 

@@ -114,10 +114,14 @@ class Suite:
         self.function = function
         return function
 
-    def read_settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Every setting as it is stored. Text is read as its field's type."""
+    def read_settings(self, values: Mapping[str, Any], recorded: Mapping[str, Any] = {}) -> dict[str, Any]:
+        """Every setting as it is stored. Text is read as its field's type.
+
+        recorded: a cassette's settings, which `values` override. One that the suite has dropped since is left out.
+        """
         fields = self.settings.model_fields
-        given = {name.replace("-", "_"): value for name, value in values.items()}
+        given = {name: recorded[name] for name in recorded if name in fields}
+        given |= {name.replace("-", "_"): value for name, value in values.items()}
         if unknown := given.keys() - fields.keys():
             known = f"Its settings are {', '.join(fields)}." if fields else "It has none."
             raise InputError(f"The suite {self.name!r} has no setting {min(unknown)!r}. {known}")

@@ -55,5 +55,5 @@ def _plan(manifest: Manifest, suite: str, cassette: str, store: Path) -> Plan:
     plan = plan_replay(loaded, cassette=folder / "cassettes" / f"{cassette}.json", store=store, name=f"demo-{cassette}")
     if is_bundled:
         # The working folder's own prompts and model would override those that the recording was made with.
-        plan.folders, plan.project = [BUNDLED], None
+        plan.folders, plan.project = [BUNDLED], {}
     return plan

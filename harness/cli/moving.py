@@ -9,6 +9,7 @@ from harness.cli import options
 from harness.cli.printing import print_rows, run_heading, say, tell
 from harness.errors import CassetteError, HarnessError, InputError
 from harness.events import COMPLETE
+from harness.project import is_yaml
 from harness.results.queries import TABLE_ENDINGS, check_free, export_view, is_table_file
 from harness.storage.exporting import export_artifacts, export_run
 from harness.storage.importing import Importer
@@ -72,7 +73,7 @@ def export(run: str, output: Path | None, view: str | None, artifacts: Path | No
             path = output or default_cassette(f"{log.info(run_id).recipe.suite}.{run_id}")
             if is_table_file(path):
                 export_view(log, run_id, view or "events", path)
-            elif path.suffix.lower() in (".yaml", ".yml"):
+            elif is_yaml(path):
                 _export_yaml(log, run_id, path)
             else:
                 export_run(log, run_id, path)

@@ -100,7 +100,7 @@ def _summary(found: Forecast) -> Iterator[str]:
     )
     if any(call.is_for_a_model for call in found.calls):
         prompts, replies = found.total("prompt_tokens"), found.total("completion_tokens")
-        tokens = f"{prompts:,} tokens in and {'unknown' if replies is None else format(replies, ',')} out"
+        tokens = f"{counted(prompts, 'token')} in and {'unknown' if replies is None else format(replies, ',')} out"
         yield f"Estimate: {tokens}; time {_duration(found.seconds)}; cost {dollars(found.total('cost'))}."
     else:
         yield "None of them is to a model."

@@ -11,11 +11,10 @@ from harness.services.protocols import CHAT, PROTOCOLS, STORED_AS
 from harness.services.protocols.base import Protocol
 from harness.services.secrets import is_placeholder
 from harness.services.service import Registry
-from harness.services.settings import DEFAULT, Address, key_headers, parse_url
+from harness.services.settings import DEFAULT, LOOPBACK, Address, key_headers, parse_url
 
 PLACEHOLDER = "no-key"
 """Stands in for a key, since SDKs do not start without one."""
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _KEY_IN_QUERY = re.compile(r"(?:^|&)key=([^&]*)")

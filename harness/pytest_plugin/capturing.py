@@ -20,6 +20,8 @@ from harness.pytest_plugin.tally import tally_of
 
 __tracebackhide__ = True
 
+_OWN_FIXTURES = pytest.StashKey[list[tuple[pytest.FixtureDef[Any], int]]]()
+"""A test's own, each with the number of finalizers that it had before it was set up."""
 _ENDS_THE_SESSION = (KeyboardInterrupt, pytest.exit.Exception)
 """These leave a recording unfinished."""
 
@@ -63,7 +65,7 @@ class Capturing:
             return teardown
 
         # Most tests have nothing to tear down, and a recording costs as much as the test's own.
-        teardown = begin() if _has_finalizers(item) else None
+        teardown = begin() if _tears_down(item) or test.home.of_teardown().cassette.exists() else None
         try:
             yield
         except _ENDS_THE_SESSION:
@@ -84,6 +86,7 @@ class Capturing:
         self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
     ) -> Generator[None, object, object]:
         if request.scope == "function":
+            request.node.stash.setdefault(_OWN_FIXTURES, []).append((fixturedef, len(fixturedef._finalizers)))
             return (yield)
         item, name = request._pyfuncitem, fixturedef.argname
         needs = _needs(fixturedef, request)
@@ -149,10 +152,11 @@ def _names(item: pytest.Item) -> list[str]:
     return getattr(item, "fixturenames", [])
 
 
-def _has_finalizers(item: pytest.Item) -> bool:
+def _tears_down(item: pytest.Item) -> bool:
     finalizers, _ = item.session._setupstate.stack.get(item, ([], None))
-    # The first is the item's own.
-    return len(finalizers) > 1
+    idle = sum(len(fixture._finalizers) == before for fixture, before in item.stash.get(_OWN_FIXTURES, []))
+    # pytest adds one for the item and one for each fixture or parameter, whether or not that has a teardown.
+    return len(finalizers) > 1 + idle
 
 
 def _needs(fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest) -> set[str]:

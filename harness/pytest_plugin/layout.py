@@ -16,6 +16,8 @@ _ROOTS = pytest.StashKey[dict[Path, Path]]()
 _FILES = pytest.StashKey[dict[Path, tuple[Path, str, Path]]]()
 _HOME = pytest.StashKey["Home"]()
 _LONGEST_NAME = 80
+_FIT_FOR_A_FILE = re.compile(rf"[\w.]{{1,{_LONGEST_NAME}}}")
+_UNFIT = re.compile(r"[^A-Za-z0-9_.]+")
 
 TEST_CASSETTES = Path("cassettes", "pytest")
 FIXTURE = "fixture"
@@ -60,7 +62,7 @@ def root_of(folder: Path, config: pytest.Config) -> Path:
 @contextlib.contextmanager
 def working_in(root: Path) -> Iterator[None]:
     try:
-        Path.cwd()
+        os.getcwd()  # noqa: PTH109
     except FileNotFoundError:
         # A test has deleted the folder that it went to.
         os.chdir(root)
@@ -97,10 +99,10 @@ def home_in(file: Path, name: str, config: pytest.Config) -> Home:
 
 
 def _file_name(name: str) -> str:
-    if re.fullmatch(rf"[\w.]{{1,{_LONGEST_NAME}}}", name):
+    if _FIT_FOR_A_FILE.fullmatch(name):
         return name
     from harness.encoding import text_hash
 
     # The hash keeps apart parameters that differ only in letter case or punctuation.
-    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:_LONGEST_NAME].strip("-")
+    readable = _UNFIT.sub("-", name)[:_LONGEST_NAME].strip("-")
     return f"{readable}-{text_hash(name)[:8]}"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, Refused
-from harness.events import SHARED, Policy, Recipe, Status
+from harness.errors import STOPS, CaseStopped, HarnessError, NotRecorded, Refused
+from harness.events import SHARED, Policy, Recipe
 from harness.integrations.loop import block_on
 from harness.project import BUNDLED
 from harness.pytest_plugin import outcomes, workers
@@ -24,8 +24,6 @@ from harness.storage.exporting import SESSION
 from harness.suite import Suite
 
 _OPEN = pytest.StashKey[list["Recording"]]()
-_STOPS: dict[Status, type[CaseStopped]] = {"blocked": Blocked, "diverged": Diverged, "error": Refused}
-_NOT_HELD = "The cassette does not hold this case."
 
 
 def open_recordings(config: pytest.Config) -> list["Recording"]:
@@ -93,7 +91,7 @@ class Recording:
                 outcomes.stop("error", str(error))
         status = closed.finished.status
         if case.stops or status in ("blocked", "diverged"):
-            self.stop = _STOPS[status](self._explain(closed))
+            self.stop = STOPS[status](self._explain(closed))
         return closed
 
     def raise_stop(self) -> None:
@@ -113,7 +111,8 @@ class Recording:
 
     def _explain(self, closed: CaseResult) -> str:
         reason = closed.reason()
-        if isinstance(self.run.plan.cassette, NoCassette) and reason == _NOT_HELD:
+        unheld = (str(stop) for stop in self.case.stops if isinstance(stop, NotRecorded))
+        if isinstance(self.run.plan.cassette, NoCassette) and reason in unheld:
             reason = outcomes.missing(self.home.cassette, self.item)
         return f"In {self.home.name}: {reason}" if self._logged_as.startswith(SHARED) else reason
 

@@ -13,6 +13,7 @@ import pytest
 
 from harness.cli.printing import case_counts
 from harness.cli.summary import answerers, print_comparison, renamings, spending
+from harness.clock import now
 from harness.encoding import text_hash
 from harness.errors import HarnessError, LogError
 from harness.events import COMPLETE, Origin, Policy, Recipe, RunInfo
@@ -23,12 +24,12 @@ from harness.pytest_plugin.tally import tally_of
 from harness.results.gates import check_gates, settle_baseline
 from harness.run.plan import budget_of, plan_record
 from harness.run.result import RunResult
-from harness.run.run import git_state_once
-from harness.run.session import Session, Share, log_end, log_start
+from harness.run.run import fold_or_note, log_start
+from harness.run.session import Session, Share, log_end
+from harness.storage import git
 from harness.storage.cassette import Cassette
 from harness.storage.exporting import SESSION, export_paid_calls, resume_tests
-from harness.storage.fold import fold
-from harness.storage.journal import Journal, now
+from harness.storage.journal import Journal
 from harness.storage.log import Log
 from harness.suite import Suite, compiled_patterns
 
@@ -150,7 +151,7 @@ def _describe(config: pytest.Config, root: Path, selection: Selection, resumed: 
         run_id=text_hash(workers.shared(config)["folder"], str(root))[:12],
         mode=mode,
         started_at=now(),
-        **git_state_once(root),
+        **git.state(root),
         label=label,
         resumes=resumed.runs[0] if resumed else None,
     )
@@ -203,10 +204,10 @@ def end(session: pytest.Session) -> None:
         result = whole.result
         try:
             log_end(_journal_for(config, result), whole, is_cut_short=session.exitstatus == pytest.ExitCode.INTERRUPTED)
-            # Once for the whole session, since opening the log costs many times what a replayed test does.
-            fold(result.store, patience=1)
         except LogError as error:
-            result.notes.append(f"This run waits in the journal, and the next command will log it. {error}")
+            result.notes.append(f"The log will show this run as interrupted. {error}")
+        # Once for the whole session, since opening the log costs many times what a replayed test does.
+        fold_or_note(result)
         tally.lines += _totals(result, config)
     if "baseline" in workers.shared(config) and not config.getoption("collectonly"):
         store = store_of(root_of(config.rootpath, config), config)

@@ -15,7 +15,7 @@ import pytest
 from harness.cli.summary import next_steps, totals
 from harness.encoding import for_terminal
 from harness.errors import CassetteError, HarnessError
-from harness.events import SHARED, Recipe, Status, worst
+from harness.events import Recipe, Status, worst
 from harness.project import relative
 from harness.pytest_plugin import SuiteTests, outcomes, workers
 from harness.pytest_plugin.layout import root_of, store_of
@@ -66,10 +66,9 @@ class SuiteCollector(pytest.Collector):
         with contextlib.suppress(CassetteError), Cassette(self._cassette) as cassette:
             if cassette.header.recipe.suite == suite.name:
                 self._recorded = cassette.header.recipe
-                recorded_ids = [case_id for case_id, _ in cassette if not case_id.startswith(SHARED)]
+                recorded_ids = [case_id for case_id, _ in cassette.own_cases()]
         kept = {} if self._mode == "record" else self._recorded.settings
-        kept = {name: value for name, value in kept.items() if name in suite.settings.model_fields}
-        self._settings = suite.read_settings(kept | dict(declared.settings))
+        self._settings = suite.read_settings(declared.settings, recorded=kept)
         whole = Recipe(suite=suite.name, suite_path=suite.reference)
         self._ids = dict.fromkeys(
             case_id for case_id, _ in Selection(suite, whole, suite.settings_from(self._settings))

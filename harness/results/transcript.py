@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from harness.encoding import counted
+from harness.encoding import MALFORMED, counted
 from harness.results.text import cell_text
 from harness.results.tool_results import CALL, call_keys, with_numbered_calls, with_numbered_results
 from harness.run.mismatch import invisible_difference
 from harness.services.protocols import CHAT, STORED_AS
-from harness.services.protocols.base import MALFORMED, Passage, called
+from harness.services.protocols.base import Passage, called
 
 Row = Mapping[str, Any]
 

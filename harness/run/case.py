@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from harness.clock import monotonic
 from harness.encoding import MAX_REQUEST_BYTES, MEGABYTE, loads, text_hash
-from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, OverBudget, Refused
+from harness.errors import Blocked, CaseStopped, Diverged, HarnessError, LogError, NotRecorded, OverBudget, Refused
 from harness.events import COMPLETE, SHARED, CallFailed, CallFinished, CaseEvent, Facts, Source, Status, VerdictRecorded
 from harness.integrations.guard import asking_line
 from harness.integrations.loop import hand_over, own_loop, where_it_can_await
@@ -441,7 +441,7 @@ class Case:
         if self.recorded is None and not isinstance(self.run.plan.cassette, Trace):
             trial = self.run.plan.cassette.header.recipe.trial if self.run.plan.cassette is not None else None
             why = f" It was recorded with {trial}; a replay with that option takes just those cases." if trial else ""
-            raise Diverged(f"The cassette does not hold this case.{why}")
+            raise NotRecorded(f"The cassette does not hold this case.{why}")
         if self.recorded and (stop := self.recorded.stop(step)):
             raise Blocked(stop["message"]) if stop["status"] == "blocked" else Refused(stop["message"], stops_run=False)
         # Only the first miss is shown, and explaining thousands in one case would take quadratic time.

@@ -9,10 +9,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from harness.clock import monotonic
-from harness.encoding import dollars, dumps
+from harness.encoding import MALFORMED, dollars, dumps
 from harness.errors import HarnessError, OverBudget, Refused
 from harness.services.model import ModelRequest
-from harness.services.protocols.base import MALFORMED, Protocol, Usage, unfamiliar
+from harness.services.protocols.base import Protocol, Usage, unfamiliar
 from harness.services.service import Response
 from harness.services.settings import Price
 

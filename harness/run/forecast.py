@@ -16,9 +16,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Unpack
 
-from harness.encoding import dumps, text_hash
+from harness.encoding import MALFORMED, dumps, text_hash
 from harness.errors import Refused
-from harness.events import SHARED, Policy
+from harness.events import Policy
 from harness.run.case import Case
 from harness.run.costs import ByTheHour, Meter
 from harness.run.execute import execute
@@ -29,7 +29,7 @@ from harness.run.result import CaseResult
 from harness.run.route import Route
 from harness.services.model import ModelRequest
 from harness.services.protocols import STORED_AS
-from harness.services.protocols.base import MALFORMED, Answer, Usage, unfamiliar
+from harness.services.protocols.base import Answer, Usage, unfamiliar
 from harness.services.service import Call, Request
 from harness.storage.cassette import Cassette
 from harness.storage.format import CaseKey
@@ -150,7 +150,7 @@ class Forecaster:
         cassette = self.plan.cassette
         if cassette is None:
             return []
-        keys = [key for key in cassette if not key[0].startswith(SHARED)]
+        keys = cassette.own_cases()
         return [cassette.calls_of(key) for key in keys[:: len(keys) // _SAMPLED_CASES + 1]]
 
     @functools.cached_property

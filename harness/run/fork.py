@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness.encoding import counted, dumps, loads
+from harness.encoding import MALFORMED, Json, counted, dumps, loads
 from harness.errors import HarnessError, InputError
-from harness.events import SHARED
 from harness.services.protocols import STORED_AS
-from harness.services.protocols.base import MALFORMED, Answer, Json, Protocol, Usage
+from harness.services.protocols.base import Answer, Protocol, Usage
 from harness.services.service import Call, Request, Response
 from harness.services.web import BASE64
 from harness.storage.cassette import Cassette
@@ -61,7 +60,7 @@ class Forking:
 def plan_fork(
     cassette: Cassette, only: Sequence[str], live_from: int | None, overrides: Mapping[int, int | str | Path]
 ) -> Fork:
-    ids = set(only) or {case_id for case_id, _ in cassette if not case_id.startswith(SHARED)}
+    ids = set(only) or {case_id for case_id, _ in cassette.own_cases()}
     if len(ids) != 1:
         raise HarnessError("A fork is of one case. Name it with --only.")
     [case_id] = ids

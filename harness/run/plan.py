@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from harness.encoding import as_text
 from harness.errors import HarnessError
-from harness.events import COMPLETE, SHARED, Facts, Group, Mode, Policy, Recipe, RunInfo
-from harness.project import BUNDLED, DEFAULT_STORE
+from harness.events import COMPLETE, Facts, Group, Mode, Policy, Recipe, RunInfo
+from harness.project import BUNDLED, DEFAULT_STORE, as_path, is_yaml
 from harness.run.fork import Fork, plan_fork
 from harness.run.selection import as_trial
 from harness.run.trace import open_for_replay
 from harness.services.secrets import MASK
-from harness.services.settings import LiveSettings, load_settings, replay_settings
+from harness.services.settings import LiveSettings, load_settings, project_settings, replay_settings
 from harness.storage.cassette import Cassette
 from harness.storage.exporting import SESSION, UNRESUMABLE_MODES, export_paid_calls, way_to_finish
 from harness.storage.log import Log
@@ -95,8 +95,8 @@ class Plan:
     """How many calls each tool has made through the proxy."""
     joined: set[tuple[str, int]] = field(default_factory=set)
     """The id and repeat of each case that a request to the proxy has named. The suite does not list them."""
-    project: Path | None = field(default_factory=Path.cwd)
-    """A folder of the project whose pyproject.toml may name the models."""
+    project: Mapping[str, Any] = field(default_factory=dict)
+    """The settings in pyproject.toml, whatever flags and variables say."""
     resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def __enter__(self) -> Self:
@@ -140,14 +140,12 @@ def plan_replay(
     overrides: Mapping[int, int | str | Path] | None = None,
     **options: Unpack[RunOptions],
 ) -> Plan:
-    path = Path(options.get("cassette") or default_cassette(suite.name))
+    path = as_path(options.get("cassette") or default_cassette(suite.name))
     with contextlib.ExitStack() as on_error:
         cassette = on_error.enter_context(_cassette_of(suite, path, open_for_replay(path, suite.name)))
         cassette.check_is_one_run()
         recorded = cassette.header.recipe
-        # A setting that the suite has dropped since is no reason to refuse its cassette.
-        kept = {name: value for name, value in recorded.settings.items() if name in suite.settings.model_fields}
-        settings = suite.read_settings(kept | dict(options.get("settings") or {}))
+        settings = suite.read_settings(options.get("settings") or {}, recorded.settings)
         # Cases that someone named are what the cassette is of. A trial is only a start on the whole suite.
         named = [] if recorded.trial or limit or sample else recorded.only
         base = recorded.model_copy(update={"shard": shard or recorded.shard, "only": named, "trial": None})
@@ -168,7 +166,7 @@ def plan_replay(
 
 
 def plan_resume(run: str | None, load: Callable[[str], Suite], **options: Unpack[RunOptions]) -> Plan:
-    store = Path(options.get("store") or DEFAULT_STORE)
+    store = as_path(options.get("store") or DEFAULT_STORE)
     with contextlib.ExitStack() as on_error:
         with Log.open(store) as log:
             chain = _chain_to_resume(log, run)
@@ -233,22 +231,25 @@ def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: Run
     label = options.get("name")
     if label is not None and (is_reserved(label) or not label.strip()):
         raise HarnessError(f"The name {label!r} could not be told from `latest` or a cassette. Choose another.")
-    live = replay_settings(options.get("concurrency")) if policy.replay and not policy.live else load_settings(options)
+    project = project_settings()
+    is_offline = policy.replay and not policy.live
+    live = replay_settings(options.get("concurrency"), project) if is_offline else load_settings(options, project)
     if volatile := compiled_patterns(options.get("volatile") or ()):
         recipe = recipe.model_copy(
             update={"volatile": sorted({*recipe.volatile, *(each.pattern for each in volatile)})}
         )
-    store = Path(options.get("store") or DEFAULT_STORE)
-    cassette = Path(options.get("cassette") or default_cassette(suite.name, recipe.shard))
+    store = as_path(options.get("store") or DEFAULT_STORE)
+    cassette = as_path(options.get("cassette") or default_cassette(suite.name, recipe.shard))
     if store.suffix.lower() in (".json", ".jsonl", ".csv", ".tsv", ".parquet"):
         raise HarnessError(f"--store {store}: the log is a DuckDB file, so end its name in .duckdb.")
-    if not policy.replay and cassette.suffix.lower() in (".yaml", ".yml"):
+    if not policy.replay and is_yaml(cassette):
         raise HarnessError(
             f"--cassette {cassette}: a recording is JSON. `harness export RUN -o FILE.yaml` writes YAML."
         )
-    folders, paced = [suite.folder, Path.cwd(), BUNDLED], bool(options.get("paced"))
-    budget = budget_of(options.get("budget"))
-    return Plan(suite, recipe, mode, policy, store, cassette, label, live, folders=folders, paced=paced, budget=budget)
+    plan = Plan(suite, recipe, mode, policy, store, cassette, label, live, project=project.values)
+    plan.folders = [suite.folder, Path.cwd(), BUNDLED]
+    plan.paced, plan.budget = bool(options.get("paced")), budget_of(options.get("budget"))
+    return plan
 
 
 def budget_of(given: "float | str | Budget | None") -> "Budget | None":
@@ -275,7 +276,7 @@ def _recording(plan: Plan) -> Plan:
             raise HarnessError(
                 f"Shard {shard[0]}/{shard[1]} would replace the other cases of {path}. Use another --cassette."
             )
-        others = {case_id for case_id, _ in cassette if not case_id.startswith(SHARED)} if plan.recipe.only else set()
+        others = {case_id for case_id, _ in cassette.own_cases()} if plan.recipe.only else set()
         if others - set(plan.recipe.only):
             plan.keeps_other_cases = True
             _check_same_recipe(plan.recipe, cassette)

@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
-import functools
 import gc
 import os
 import re
-import subprocess
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
-from harness.clock import monotonic
+from harness.clock import monotonic, now
 from harness.context import Context
 from harness.encoding import MEGABYTE
 from harness.errors import HarnessError, LogError, Refused
@@ -44,10 +42,11 @@ from harness.services.secrets import Secrets
 from harness.services.service import Registry
 from harness.services.settings import DEFAULT
 from harness.services.tool import ToolService
+from harness.storage import git
 from harness.storage.cassette import Cassette
 from harness.storage.fold import fold, logged_bodies
 from harness.storage.format import CaseKey, Header, case_lines
-from harness.storage.journal import Journal, new_run_id, now
+from harness.storage.journal import Journal, new_run_id
 from harness.storage.scrubbing import scrub_run, scrubbed
 from harness.storage.writer import CassetteWriter
 
@@ -205,9 +204,7 @@ class Run:
         try:
             self._declare_endpoints()
             self._known_at_start = len(self.secrets)
-            self._info = self.journal.append(RunStarted(data=self._describe())).data
-            self.journal.flush()
-            self.journal.check()
+            self._log_start()
         except BaseException:
             # A run whose start is not in the log could not be resumed, and has paid for nothing.
             self.journal.discard()
@@ -221,6 +218,9 @@ class Run:
             THREADS.hold(self)
         if plan.mode != "replay":
             self._prepare_for_live_calls()
+
+    def _log_start(self) -> None:
+        self._info = log_start(self.journal, self._describe(git.state(Path.cwd())))
 
     def _prepare_for_live_calls(self) -> None:
         self.resources.callback(lambda: block_on(hand_over(self.registry.close)))
@@ -244,7 +244,6 @@ class Run:
         except Refused as refusal:
             raise HarnessError(str(refusal)) from None
         if self.plan.mode != "replay":
-            self.registry.project  # noqa: B018 (as it is when the run starts, and not when a call first needs it)
             # Read now, so that a key in it is known before any event could hold it. It need not be set, or used.
             with contextlib.suppress(Refused):
                 self.registry.address(self.registry.endpoint(DEFAULT))
@@ -302,13 +301,13 @@ class Run:
         said = event.model_dump(include={"expected", "actual", "message", "dimensions"})
         return event.model_copy(update=self.secrets.remove_within(said))
 
-    def _describe(self) -> RunInfo:
+    def _describe(self, git_state: dict[str, Any]) -> RunInfo:
         plan = self.plan
         origin = Origin(
             run_id=self.result.run_id,
             mode=plan.mode,
             started_at=now(),
-            **(_git_state if plan.fold else git_state_once)(Path.cwd()),
+            **git_state,
             label=plan.label,
             resumes=plan.resumes,
         )
@@ -333,18 +332,8 @@ class Run:
         journal.append(RunFinished(status=result.status, outcome_hash=result.digest, kind=result.mode))
         journal.flush()
         self._scrub_log()
-        journal.close()
-        try:
-            journal.check()
-        except LogError as error:
-            result.notes.append(f"The log will show this run as interrupted. {error}")
-        result.logged = self.plan.fold
-        try:
-            if self.plan.fold:
-                fold(self.plan.store, patience=_FOLD_PATIENCE)
-        except LogError as error:
-            result.logged = False
-            result.notes.append(f"This run waits in the journal, and the next command will log it. {error}")
+        close_or_note(result, journal)
+        result.logged = self.plan.fold and fold_or_note(result)
 
     def _scrub_log(self) -> None:
         if self.plan.mode != "replay" and len(self.secrets) > self._known_at_start:
@@ -352,6 +341,32 @@ class Run:
 
     def _scrub(self) -> None:
         scrub_or_note(self.result, self.journal.segments, self.secrets, self._scrubbed, self.plan.resumes)
+
+
+def log_start(journal: Journal, info: RunInfo) -> RunInfo:
+    """Returns it as it was logged."""
+    logged = journal.append(RunStarted(data=info)).data
+    journal.flush()
+    journal.check()
+    return logged
+
+
+def close_or_note(result: RunResult, journal: Journal) -> None:
+    journal.close()
+    try:
+        journal.check()
+    except LogError as error:
+        result.notes.append(f"The log will show this run as interrupted. {error}")
+
+
+def fold_or_note(result: RunResult) -> bool:
+    """Returns whether the run is in the log."""
+    try:
+        fold(result.store, patience=_FOLD_PATIENCE)
+    except LogError as error:
+        result.notes.append(f"This run waits in the journal, and the next command will log it. {error}")
+        return False
+    return True
 
 
 def scrub_or_note(
@@ -373,19 +388,3 @@ def _secrets(plan: Plan) -> Secrets:
         if isinstance(value, str):
             secrets.add_shapes(value)
     return secrets
-
-
-def _git_state(folder: Path) -> dict[str, Any]:
-    """As fields of an Origin."""
-    status = "--no-optional-locks status --porcelain=v2 --branch --no-ahead-behind -uno -- :/ :!cassettes"
-    try:
-        command = ["git", "-C", str(folder), *status.split()]
-        answer = subprocess.run(command, capture_output=True, timeout=5, env=Secrets().child_environment()).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return {}
-    if not (commit := re.match(rb"# branch\.oid ([0-9a-f]{12})", answer)):
-        return {}
-    return {"git_commit": commit[1].decode(), "git_dirty": any(line[:1] != b"#" for line in answer.splitlines())}
-
-
-git_state_once = functools.cache(_git_state)

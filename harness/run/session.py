@@ -20,7 +20,6 @@ from harness.events import (
     InCase,
     RunFinished,
     RunInfo,
-    RunStarted,
     RunStatus,
     ServiceIdentified,
     Status,
@@ -33,7 +32,7 @@ from harness.run.case import Case
 from harness.run.keeping import remove_cassette, scrub_answers
 from harness.run.plan import Plan
 from harness.run.result import CaseResult, RunResult
-from harness.run.run import SYNC_SECONDS, Run, scrub_or_note
+from harness.run.run import SYNC_SECONDS, Run, close_or_note, scrub_or_note
 from harness.services.secrets import Secrets
 from harness.storage.cassette import Cassette, StoredCase
 from harness.storage.format import CaseKey, Header, case_lines
@@ -73,12 +72,6 @@ class Share:
         self.ended |= other.ended
 
 
-def log_start(journal: Journal, info: RunInfo) -> None:
-    journal.append(RunStarted(data=info))
-    journal.flush()
-    journal.check()
-
-
 def log_end(journal: Journal, whole: Share, *, is_cut_short: bool) -> None:
     result = whole.result
     result.total = max(result.total, sum(result.counts.values()))
@@ -86,11 +79,7 @@ def log_end(journal: Journal, whole: Share, *, is_cut_short: bool) -> None:
     status: RunStatus = "interrupted" if is_unfinished else worst(whole.statuses)
     result.status, result.digest = status, None if is_unfinished else run_digest(whole.digests)
     journal.append(RunFinished(status=status, outcome_hash=result.digest, kind=result.mode))
-    journal.close()
-    try:
-        journal.check()
-    except LogError as error:
-        result.notes.append(f"The log will show this run as interrupted. {error}")
+    close_or_note(result, journal)
 
 
 class Session:
@@ -200,6 +189,12 @@ class Part(Run):
     def _open_files(self) -> None:
         self.journal = _PartJournal(self._session, *self._names, self.secrets)
 
+    def _log_start(self) -> None:
+        """The session has logged its own. Only a cassette that is written describes a part."""
+        self.journal.check()
+        if not self.plan.policy.replay:
+            self._info = self._describe(self._session.info.origin.model_dump(include={"git_commit", "git_dirty"}))
+
     def _prepare_for_live_calls(self) -> None:
         """The session keeps the journal synced."""
         self.resources.callback(lambda: block_on(hand_over(self.registry.close)))
@@ -281,7 +276,7 @@ class _PartJournal(Journal):
         self.is_heard = not logged_as.startswith(SHARED)
 
     def append(self, event: E) -> E:
-        if isinstance(event, RunStarted | RunFinished):
+        if isinstance(event, RunFinished):
             return event
         if isinstance(event, ServiceIdentified):
             self._session.note(service := without_secrets(event, self._secrets)[0])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from harness.errors import HarnessError
 from harness.events import COMPLETE, SHARED, CaseEvent, CaseFinished, Facts, Policy, Recipe, run_digest
+from harness.project import is_yaml
 from harness.run.execute import Watcher, execute
 from harness.run.keeping import set_aside
 from harness.run.plan import AlreadyFinished, Plan, RunOptions, default_cassette, plan_record, plan_replay, plan_resume
@@ -139,7 +140,7 @@ def execute_on_cluster(plan: Plan, address: str, *watchers: Watcher) -> RunResul
     with plan:
         if plan.recipe.shard or plan.keeps_other_cases:
             raise HarnessError("--cluster shards a whole run, so it does not go with --shard, or --only on a cassette.")
-        if plan.fork or isinstance(plan.cassette, Trace) or plan.cassette_path.suffix.lower() in (".yaml", ".yml"):
+        if plan.fork or isinstance(plan.cassette, Trace) or is_yaml(plan.cassette_path):
             raise HarnessError("--cluster does not go with a fork, a YAML cassette or another project's cassette.")
         total = Selection(plan.suite, plan.recipe, plan.suite.settings_from(plan.recipe.settings)).count
     scratch = plan.store.with_name(f"{plan.store.name}.shards") / new_run_id()

@@ -6,14 +6,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from harness.context import Context
-from harness.errors import Blocked, Diverged, Refused, Rejected
+from harness.errors import STOPS, Rejected
 from harness.events import SHARED
 from harness.run.case import Case
 from harness.run.result import CaseResult
 
 Body = Callable[[Context], Awaitable[Any]]
-
-_STOPS = {stop.status: stop for stop in (Blocked, Diverged, Refused)}
 
 
 class SharedWork:
@@ -40,7 +38,7 @@ class SharedWork:
         reason = f"In the shared work {name!r}: {case.reason()}"
         if status == "failed":
             raise Rejected(reason)
-        asker.stops.append(_STOPS[status](reason))
+        asker.stops.append(STOPS[status](reason))
         raise asker.stops[-1]
 
     async def cancel(self) -> None:

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 from urllib.parse import SplitResult, urlsplit
 
-from harness.encoding import loads
+from harness.encoding import MALFORMED, loads
 from harness.events import Facts
 from harness.services import ollama, retry, web
 from harness.services.model import SCRIPTED_OWNER, ModelRequest, ModelServer, dialect_of
 from harness.services.protocols import CHAT
-from harness.services.protocols.base import MALFORMED
 from harness.services.retry import AttemptError, Attempts, Relay
 from harness.services.service import SCRIPTED, Declared, HttpRequest, Request, Response, Send
+from harness.services.settings import LOOPBACK
 
 
 class Captured(Declared):
@@ -34,7 +34,7 @@ class OwnServer(ModelServer):
 
     async def identify(self, attempts: Attempts, recorded: Facts | None) -> Facts:
         """Only a server on this machine can be the scripted one, so no other is asked."""
-        if self.parts.hostname not in ("127.0.0.1", "localhost"):
+        if self.parts.hostname not in LOOPBACK:
             return {}
         try:
             async with asyncio.timeout(retry.PING_SECONDS):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from harness.services.protocols.base import Json
+from harness.encoding import Json
 from harness.services.protocols.openai_chat import EFFORTS
 
 _ADDED_BY_US = re.compile(

@@ -21,12 +21,12 @@ import yarl
 from httpx_sse import EventSource
 
 from harness.clock import monotonic
-from harness.encoding import MAX_REPLY_BYTES, MEGABYTE, TooDeep, dumps, loads, storable
-from harness.services.protocols.base import MALFORMED, Json, Protocol
+from harness.encoding import MALFORMED, MAX_REPLY_BYTES, MEGABYTE, Json, TooDeep, dumps, loads, storable
+from harness.services.protocols.base import Protocol
 from harness.services.retry import AttemptError, CutStream, Line, NotListening, Pulse, Relay
 from harness.services.secrets import Secrets
 from harness.services.service import Connection, HttpRequest, Response
-from harness.services.settings import LiveSettings
+from harness.services.settings import LOOPBACK, LiveSettings
 
 _HEADERS = {"user-agent": "replay-harness", "accept": "*/*", "accept-encoding": "gzip"}
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -286,7 +286,7 @@ def proxy_for(url: httpx.URL) -> str | None:
     """From HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, or the system. This machine is never behind one."""
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc.decode()):
+    if not proxy or url.host in LOOPBACK or urllib.request.proxy_bypass(url.netloc.decode()):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 

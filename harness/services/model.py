@@ -11,13 +11,13 @@ from urllib.parse import SplitResult, urlsplit
 
 from pydantic import BaseModel, ValidationError
 
-from harness.encoding import dumps, json_in, loads, problems_in
+from harness.encoding import MALFORMED, Json, dumps, json_in, loads, problems_in
 from harness.errors import InvalidReply, Refused
 from harness.events import Facts
 from harness.services import ollama, web
 from harness.services.concessions import Concession, conceded, concession_for
 from harness.services.protocols import CHAT, PROTOCOLS, STORED_AS
-from harness.services.protocols.base import CHOICE_KEY, MALFORMED, Answer, Json, Protocol, Question, ToolCall
+from harness.services.protocols.base import CHOICE_KEY, Answer, Protocol, Question, ToolCall
 from harness.services.protocols.openai_chat import DIALECTS, fitted
 from harness.services.retry import AttemptError, Attempts, CutStream, Pulse, Relay, is_gone, logger
 from harness.services.service import SCRIPTED, TIMING, Declared, HttpRequest, Registry, Request, Response, Send, Service

@@ -3,9 +3,9 @@
 import contextlib
 import re
 
-from harness.encoding import dumps, loads
+from harness.encoding import MALFORMED, Json, dumps, loads
 from harness.errors import Refused
-from harness.services.protocols.base import MALFORMED, Answer, Json, Protocol, Question, Usage
+from harness.services.protocols.base import Answer, Protocol, Question, Usage
 from harness.services.retry import AttemptError
 from harness.services.service import HttpRequest, Send
 

@@ -5,16 +5,15 @@ import re
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
-from harness.encoding import dumps, json_in, reread, storable, text_hash
+from harness.encoding import MALFORMED, dumps, json_in, reread, storable, text_hash
 from harness.errors import Refused
 from harness.events import CallFinished, Facts, Kind, Source
 from harness.services.protocols import STORED_AS
-from harness.services.protocols.base import MALFORMED, Answer, Protocol
+from harness.services.protocols.base import Answer, Protocol
 from harness.services.secrets import Secrets
-from harness.services.settings import DEFAULT, Address, EndpointSettings, LiveSettings, locate, project_settings
+from harness.services.settings import DEFAULT, Address, EndpointSettings, LiveSettings, locate
 
 if TYPE_CHECKING:
     import ssl
@@ -317,8 +316,9 @@ class Service:
 class Registry:
     """The services of one run, and what their live calls share."""
 
-    def __init__(self, settings: LiveSettings, secrets: Secrets, project: Path | None = None) -> None:
-        self._project = project
+    def __init__(self, settings: LiveSettings, secrets: Secrets, project: Mapping[str, Any] = {}) -> None:
+        self.project = project
+        """The settings in pyproject.toml, whatever flags and variables say."""
         self.settings = settings
         self.secrets = secrets
         self._declared: dict[Hashable, Declared] = {}
@@ -333,11 +333,6 @@ class Registry:
         from harness.services.http import Network
 
         return Network(self.settings, self.secrets)
-
-    @cached_property
-    def project(self) -> dict[str, Any]:
-        """The settings in pyproject.toml, whatever flags and variables say."""
-        return project_settings(self._project)[1] if self._project else {}
 
     def endpoint(self, name: str) -> Endpoint:
         """The endpoint that was declared under this name, or else one that only settings describe."""

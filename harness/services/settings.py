@@ -6,7 +6,6 @@ Settings come from flags, then the environment, then `[tool.harness]` in pyproje
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from urllib.parse import SplitResult, urlsplit
 
@@ -34,6 +33,7 @@ DEFAULT = "default"
 """The endpoint that a call goes to unless it names another."""
 JUDGE = "judge"
 """The endpoint that `ctx.judge` asks."""
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -154,9 +154,15 @@ def variable(endpoint: str, field: str) -> str:
     return f"HARNESS_{middle}{field}".upper()
 
 
-def load_settings(flags: Mapping[str, object]) -> LiveSettings:
-    project_file, values = project_settings(Path.cwd())
-    places = {field: f"{project_file}: [tool.harness] {field}" for field in values}
+class ProjectSettings(NamedTuple):
+    file: str | None
+    values: Mapping[str, Any]
+
+
+def load_settings(flags: Mapping[str, object], project: ProjectSettings | None = None) -> LiveSettings:
+    project = project or project_settings()
+    values = dict(project.values)
+    places = {field: f"{project.file}: [tool.harness] {field}" for field in values}
     if misplaced := next((places[field] for field in _ONLY_FLAGS if field in values), None):
         raise HarnessError(f"{misplaced}: give the judge's `model` under [tool.harness.endpoints.judge].")
     for field in LiveSettings.model_fields:
@@ -167,17 +173,16 @@ def load_settings(flags: Mapping[str, object]) -> LiveSettings:
     return _validated(LiveSettings, values, places)
 
 
-def replay_settings(concurrency: int | None) -> LiveSettings:
+def replay_settings(concurrency: int | None, project: ProjectSettings) -> LiveSettings:
     """Nothing in the environment can change a replay, or stop it. The project's prices still apply."""
-    project_file, values = project_settings(Path.cwd())
-    given = {"prices": values.get("prices", {})} | ({"concurrency": max(1, concurrency)} if concurrency else {})
-    return _validated(LiveSettings, given, {"prices": f"{project_file}: [tool.harness] prices"})
+    given = {"prices": project.values.get("prices", {})} | ({"concurrency": max(1, concurrency)} if concurrency else {})
+    return _validated(LiveSettings, given, {"prices": f"{project.file}: [tool.harness] prices"})
 
 
-def project_settings(folder: Path) -> tuple[str | None, dict[str, Any]]:
-    file = find_pyproject(str(folder))
+def project_settings() -> ProjectSettings:
+    file = find_pyproject()
     table = harness_table(file) if file else {}
-    return file, {name: value for name, value in table.items() if name not in MANIFEST_KEYS}
+    return ProjectSettings(file, {name: value for name, value in table.items() if name not in MANIFEST_KEYS})
 
 
 def _validated(model: type[S], values: dict[str, Any], places: dict[str, str]) -> S:

@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, NamedTuple, Self
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from harness.encoding import MEGABYTE, problems_in
+from harness.encoding import MALFORMED, MEGABYTE, Json, problems_in
 from harness.errors import CassetteError
-from harness.events import CASSETTE_FORMAT, CaseEvent, CaseFinished, Status, run_digest, worst
+from harness.events import CASSETTE_FORMAT, SHARED, CaseEvent, CaseFinished, Status, run_digest, worst
 from harness.services.service import Call
 from harness.storage import git, layout
 from harness.storage.compacting import expand_calls, expand_findings
@@ -35,10 +35,7 @@ from harness.storage.format import (
 )
 from harness.storage.layout import Entry, Index, Span, Stored
 
-DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 WAY_OUT = "Restore it from git, write it again with `harness export RUN`, or delete it and record."
-
-Json = dict[str, Any]
 
 
 class ForeignCassette(CassetteError):
@@ -76,7 +73,7 @@ class Cassette:
             self._settle(fields)
         except BaseException as error:
             self.close()
-            if isinstance(error, DAMAGE):
+            if isinstance(error, MALFORMED):
                 raise _damaged(path, error) from error
             raise
         entries = self._cases.values()
@@ -96,6 +93,10 @@ class Cassette:
     def __len__(self) -> int:
         return len(self._cases)
 
+    def own_cases(self) -> list[CaseKey]:
+        """Without the work that they share."""
+        return [key for key in self if not key[0].startswith(SHARED)]
+
     def close(self) -> None:
         self._files.close()
 
@@ -105,7 +106,7 @@ class Cassette:
             return None
         try:
             calls = list(map(read_call, self._interactions(entry)))
-        except DAMAGE as error:
+        except MALFORMED as error:
             raise self.damaged(key, error) from error
         if key in self.strays and entry.stamp:
             outdated = entry.stamp.outdated_services(self.header)
@@ -120,7 +121,7 @@ class Cassette:
         try:
             entry = self._cases[key]
             return case_events(key, self._fields(entry), list(map(read_call, self._interactions(entry))))
-        except DAMAGE as error:
+        except MALFORMED as error:
             raise self.damaged(key, error) from error
 
     def digest(self, key: CaseKey) -> str | None:
@@ -136,7 +137,7 @@ class Cassette:
                 fields, calls = self._fields(entry), self._interactions(entry)
                 line, interactions = _case_line(fields), SEPARATOR.join(map(to_json, calls))
                 stamp = entry.stamp or stamp_of(self.header, {read_call(call).request.service for call in calls})
-        except DAMAGE as error:
+        except MALFORMED as error:
             raise self.damaged(key, error) from error
         return CaseLines(key, entry.status, entry.digest, line, interactions, frozenset(stamp.services), stamp)
 
@@ -153,7 +154,7 @@ class Cassette:
     def _findings(self, key: CaseKey) -> list[Json]:
         try:
             findings: list[Json] = self._fields(self._cases[key])["findings"]
-        except DAMAGE as error:
+        except MALFORMED as error:
             raise self.damaged(key, error) from error
         return findings
 
@@ -196,7 +197,7 @@ class Cassette:
             raise CassetteError(f"Cannot read the cassette {path}: {error.strerror}.") from error
         try:
             index = _index(path, file)
-        except DAMAGE as error:
+        except MALFORMED as error:
             # Damaged, or sound but laid out otherwise, as after a save by stock vcrpy or a formatter.
             file.seek(0)
             content = _in_our_layout(path, file.read())
@@ -280,7 +281,7 @@ def _in_our_layout(path: Path, content: bytes) -> bytes:
         requests, responses, *rest = deserialize(content.decode("utf-8-sig"), jsonserializer)
     except json.JSONDecodeError as error:
         raise _not_json(path, error) from error
-    except DAMAGE as error:
+    except MALFORMED as error:
         raise ForeignCassette(f"{path} is not a vcrpy cassette in UTF-8 JSON: {describe(error)}. {WAY_OUT}") from error
     if not (rest and isinstance(metadata := rest[0], dict) and "harness" in metadata):
         raise ForeignCassette(f"{path} is another project's cassette. `harness import` puts its calls in the log.")
@@ -300,7 +301,7 @@ def _in_our_layout(path: Path, content: bytes) -> bytes:
         texts = [layout.text_block(text["hash"], to_json(text["text"])) for text in metadata.get("texts", ())]
         calls = (block for _, block in blocks if block)
         return b"".join(layout.file_chunks(header, (block for block, _ in blocks), texts, calls))
-    except DAMAGE as error:
+    except MALFORMED as error:
         raise _damaged(path, error, place) from error
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from harness.encoding import MAX_REPLY_BYTES
+from harness.encoding import MAX_REPLY_BYTES, Json
 from harness.storage.format import SEPARATOR
 
 LARGE = 16_384
@@ -29,7 +29,6 @@ _NUMBERS = re.compile(r"(\[-?\d\.[-\d.e,]{500,}+\])", re.ASCII)
 _IN_PLACE = "This call is stored compactly. `harness export` writes the cassette in full."
 
 Piece = str | dict[str, Any]
-Json = dict[str, Any]
 
 
 def may_shrink(case: bytes, interactions: bytes) -> bool:

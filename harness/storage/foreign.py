@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from harness.encoding import MAX_REPLY_BYTES, MEGABYTE, dumps, storable, text_hash
+from harness.encoding import MALFORMED, MAX_REPLY_BYTES, MEGABYTE, dumps, storable, text_hash
 from harness.errors import CassetteError
 from harness.events import (
     CallFinished,
@@ -36,7 +36,7 @@ from harness.services.retry import AttemptError
 from harness.services.secrets import Secrets
 from harness.services.service import Call, HttpRequest, Request, Response, ServerIds
 from harness.services.web import body_bytes
-from harness.storage.cassette import DAMAGE, describe
+from harness.storage.cassette import describe
 from harness.storage.format import IMPORTED
 
 _INFLATED_AT_ONCE = 1 << 14
@@ -55,7 +55,7 @@ class ForeignRun:
                 web.learn_credentials(http, self._secrets)
                 web.learn_what_was_issued(response, self._secrets)
                 exchanges.append((http, response))
-        except DAMAGE as error:
+        except MALFORMED as error:
             raise CassetteError(
                 f"{path}, interaction {len(exchanges) + 1}: not a layout that can be read: {describe(error)}."
             ) from error

@@ -1,12 +1,14 @@
-"""Asks git for the files of other revisions."""
+"""Asks git for the state of the work tree, and for the files of other revisions."""
 
+import re
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from harness.errors import CassetteError
 from harness.project import relative
+from harness.services.secrets import Secrets
 
 
 class GitError(CassetteError):
@@ -24,6 +26,19 @@ def git(*arguments: str | Path, into: IO[bytes] | None = None) -> str:
     if done.returncode:
         raise GitError(done.stderr.decode(errors="replace").strip().partition("\n")[0].removeprefix("fatal: "))
     return (done.stdout or b"").decode(errors="surrogateescape").strip()
+
+
+def state(folder: Path) -> dict[str, Any]:
+    """As fields of an Origin. A run does not wait long for them, and does without."""
+    status = "--no-optional-locks status --porcelain=v2 --branch --no-ahead-behind -uno -- :/ :!cassettes"
+    try:
+        command = ["git", "-C", str(folder), *status.split()]
+        answer = subprocess.run(command, capture_output=True, timeout=5, env=Secrets().child_environment()).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    if not (commit := re.match(rb"# branch\.oid ([0-9a-f]{12})", answer)):
+        return {}
+    return {"git_commit": commit[1].decode(), "git_dirty": any(line[:1] != b"#" for line in answer.splitlines())}
 
 
 def object_id(name: str) -> str | None:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from datetime import UTC
 from pathlib import Path
 
+from harness.clock import now_us
 from harness.errors import LogError
 from harness.events import (
-    SHARED,
     Event,
     RunFinished,
     RunInfo,
@@ -20,7 +20,7 @@ from harness.events import (
 )
 from harness.project import relative
 from harness.storage.cassette import Cassette, ForeignCassette
-from harness.storage.journal import Journal, new_run_id, now_us
+from harness.storage.journal import Journal, new_run_id
 from harness.storage.log import Log
 from harness.tables.source import is_gzipped
 
@@ -72,7 +72,7 @@ def cassette_events(cassette: Cassette, label: str | None = None) -> Iterator[Ev
             mode="import",
             label=label or header.origin.label,
             cassette=relative(cassette.path),
-            cases=sum(not case_id.startswith(SHARED) for case_id, _ in cassette),
+            cases=len(cassette.own_cases()),
             recipe=header.recipe,
             origin=header.origin,
         )

@@ -51,6 +51,34 @@ WAYS = {
         f"with ctx.capture(): text = requests.post(URL + '/chat/completions', json=asked){_FROM_JSON}",
     ),
 }
+CAPTURED_AND_MOCKED = """
+import json, os, statistics, time
+import httpx2, openai
+from harness import Suite
+
+suite = Suite("both", cases=[{"id": "all"}])
+URL = os.environ["HARNESS_BASE_URL"]
+
+def timed(sdk, case):
+    began = time.thread_time()
+    reply = sdk.chat.completions.create(model="scripted", messages=[dict(role="user", content=case["input"])])
+    took = time.thread_time() - began
+    assert reply.choices[0].message.content == case["target"]
+    return reply, took * 1000
+
+@suite.case
+async def case(ctx, _):
+    mock = httpx2.MockTransport(lambda _: httpx2.Response(200, content=body, headers={"content-type": "application/json"}))
+    captured = openai.OpenAI(base_url=URL, api_key="x")
+    mocked = openai.OpenAI(base_url=URL, api_key="x", http_client=httpx2.Client(transport=mock))
+    times = []
+    with ctx.capture():
+        for case in map(json.loads, open("cases.jsonl")):
+            reply, ours = timed(captured, case)
+            body = reply.to_json(indent=None).encode()
+            times.append((ours, timed(mocked, case)[1]))
+    json.dump([statistics.mean(each) for each in zip(*times[10:])], open("times.json", "w"))
+"""
 UNGUARDED = "import sys; sys.addaudithook = lambda _: None; from harness.cli import main; main()"
 
 
@@ -66,6 +94,16 @@ def clients(folder, cases):
     for name, command in (("with", HARNESS), ("without", [sys.executable, "-c", UNGUARDED])):
         replay = [*command, "replay", "way0.py", "--cassette", "way0.json"]
         yield f"ctx.chat: replay {name} the guard", median([measure(replay, folder, env) for _ in range(5)])
+
+
+def added_by_capture(folder, cases):
+    """The same calls of the openai SDK, in one case: replayed under capture, and answered by a mock transport."""
+    workload.write_cases(folder / "cases.jsonl", cases)
+    (folder / "both.py").write_text(CAPTURED_AND_MOCKED)
+    with workload_server() as (url, _):
+        for verb in ("record", "replay"):
+            measure([*HARNESS, verb, "both.py"], folder, {"HARNESS_BASE_URL": url})
+    return json.loads((folder / "times.json").read_text())
 
 
 def files(folder, cases):
@@ -90,6 +128,11 @@ def main(sizes):
             for work in (clients, files):
                 rows += [(what, cases, *cost) for what, cost in work(Path(name), cases)]
     print_table(["work", "calls", "CPU s", "wall s", "peak MB"], sorted(rows, key=lambda row: row[0]))
+    with tempfile.TemporaryDirectory() as name:
+        captured, mocked = added_by_capture(Path(name), max(sizes))
+    print_table(
+        ["An SDK call, CPU ms: replayed", "on a mock transport", "added"], [(captured, mocked, captured - mocked)]
+    )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,14 @@ import tempfile
 import time
 from typing import NamedTuple
 
+import platformdirs
+
 from tests.support import ROOT
+
+PEERS = platformdirs.user_cache_path("harness-peers")
+
+# An installed package has its bytecode, and compiling it again in every run would be timed.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 class Cost(NamedTuple):
@@ -40,6 +47,15 @@ def measure(command, folder, env=None, expect=0):
     return Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024)
 
 
+def beside_the_peers():
+    """Installs them, and starts this command again in a network namespace that holds only loopback."""
+    if "ONLY_LOOPBACK" in os.environ:
+        return
+    subprocess.run([ROOT / "tools/get-peers", PEERS], check=True, stdout=sys.stderr)
+    again = ["sh", "-c", 'ip link set lo up && ONLY_LOOPBACK=1 exec "$@"', "sh", sys.executable, *sys.orig_argv[1:]]
+    os.execvp("unshare", ["unshare", *([] if os.geteuid() == 0 else ["--map-root-user"]), "--net", *again])
+
+
 def median(costs):
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
@@ -49,9 +65,9 @@ def bytes_in(folder):
 
 
 @contextlib.contextmanager
-def workload_server(latency=0):
+def workload_server(latency=0, pause=0):
     """Yields its URL, and a function that stops it early."""
-    command = [sys.executable, "-m", "tests.benchmarks.workload", "0", str(latency)]
+    command = [sys.executable, "-m", "tests.benchmarks.workload", "0", str(latency), str(pause)]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield f"http://127.0.0.1:{int(server.stdout.readline())}/v1", server.kill

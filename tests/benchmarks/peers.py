@@ -6,22 +6,15 @@ It needs Linux. The peers are installed on first use, and run in a network names
 """
 
 import argparse
-import os
-import shlex
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-import platformdirs
-
 from tests.benchmarks import workload
 from tests.benchmarks.contenders import Cassetter, Harness, Inspect, Promptfoo
-from tests.benchmarks.measuring import median, print_table, workload_server
-from tests.support import ROOT
+from tests.benchmarks.measuring import PEERS, beside_the_peers, median, print_table, workload_server
 
-PEERS = platformdirs.user_cache_path("harness-peers")
 SCORING_PEERS = (Inspect.name, Promptfoo.name)
 
 
@@ -79,13 +72,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cases", type=int, nargs="+", default=[1000, 5000])
-    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
-    if not given.isolated:
-        subprocess.run([ROOT / "tools/get-peers", PEERS], check=True, stdout=sys.stderr)
-        again = shlex.join([sys.executable, "-m", __spec__.name, *sys.argv[1:], "--isolated"])
-        as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-        os.execvp("unshare", ["unshare", *as_root, "--net", "sh", "-c", f"ip link set lo up && exec {again}"])
+    beside_the_peers()
     sizes = sorted(given.cases)
     report(*run_all(sizes, given.rounds), sizes)
 

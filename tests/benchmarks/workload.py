@@ -1,6 +1,7 @@
 """The workload: each case is one chat call (1 KB prompt, 500 B reply) and an exact-match verdict.
 
-Run as a module, this is its scripted server: python -m tests.benchmarks.workload PORT [LATENCY_SECONDS]
+Run as a module, this is its scripted server: python -m tests.benchmarks.workload PORT [LATENCY [PAUSE]]
+Both are seconds: before a reply, and after a stream's first event.
 """
 
 import asyncio
@@ -60,7 +61,7 @@ def respond(request):
     return "text/event-stream", "".join(f"data: {event}\n\n" for event in events)
 
 
-async def serve(port, latency):
+async def serve(port, latency=0, pause=0):
     async def connection(reader, writer):
         try:
             while True:
@@ -69,9 +70,12 @@ async def serve(port, latency):
                 length = re.search(rb"content-length: *(\d+)", head, re.IGNORECASE)
                 kind, body = respond(await reader.readexactly(int(length[1])) if length else b"")
                 await asyncio.sleep(due - asyncio.get_running_loop().time())
-                writer.write(
-                    f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
-                )
+                reply = f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
+                if pause and b"\n\n" in reply:
+                    first, gap, reply = reply.partition(b"\n\n")
+                    writer.write(first + gap)
+                    await asyncio.sleep(pause)
+                writer.write(reply)
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()
 
@@ -81,4 +85,4 @@ async def serve(port, latency):
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(int(sys.argv[1]), float(sys.argv[2]) if sys.argv[2:] else 0))
+    asyncio.run(serve(int(sys.argv[1]), *map(float, sys.argv[2:])))

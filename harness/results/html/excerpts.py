@@ -3,8 +3,7 @@
 import re
 from itertools import groupby, islice, pairwise
 
-from harness.encoding import counted, for_terminal
-from harness.results.html.source import Json
+from harness.encoding import Json, counted, for_terminal
 from harness.results.text import shortened
 
 _CONTEXT = 20

@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from harness.encoding import counted, for_terminal
+from harness.encoding import Json, counted, for_terminal
 from harness.events import SHARED
-from harness.results.html.source import Json, Source
+from harness.results.html.source import Source
 from harness.results.matrix import WHOLE_CASE, Cell, Key, Matrix, read_matrix
 from harness.results.text import natural, shortened
 from harness.results.transcript import Row

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from harness.results.html.source import Json, Source
+from harness.encoding import Json
+from harness.results.html.source import Source
 
 _SLICES = 48
 _RUNS = 20

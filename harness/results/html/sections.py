@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 
+from harness.encoding import Json
 from harness.events import compares_runs
 from harness.results.compare import comparison, for_people, remarks
 from harness.results.diff import table, tally
-from harness.results.html.source import Json, Source
+from harness.results.html.source import Source
 from harness.results.sections import Section, Sections, summary_section
 from harness.results.wording import change_counts, headline, scope_lines, stats_lines
 from harness.storage.log import Rows

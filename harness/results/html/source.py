@@ -1,12 +1,10 @@
 """What a report is made from."""
 
 from string import ascii_uppercase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from harness.storage.database import sql_file
 from harness.storage.log import Log, Rows
-
-Json = dict[str, Any]
 
 
 class Limits(NamedTuple):

@@ -7,10 +7,10 @@ from itertools import accumulate, groupby, zip_longest
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from harness.encoding import dollars, dumps, for_terminal
+from harness.encoding import Json, dollars, dumps, for_terminal
 from harness.results.html.excerpts import cut, file_passage, text_passage
 from harness.results.html.matrix import Board, Parting
-from harness.results.html.source import Json, Source, query
+from harness.results.html.source import Source, query
 from harness.results.transcript import Entry, Row, entries
 
 

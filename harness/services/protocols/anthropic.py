@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.encoding import dumps, loads
+from harness.encoding import Json, dumps, loads
 from harness.services.protocols.base import (
     Answer,
-    Json,
     Passage,
     Protocol,
     Question,

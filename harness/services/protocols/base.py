@@ -6,14 +6,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from harness.encoding import dumps, text_hash
+from harness.encoding import MALFORMED, Json, dumps, text_hash
 
-Json = dict[str, Any]
 Passage = tuple[str, str]
 """A label and a text, such as a role and what it said."""
-
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-"""What reading JSON of another shape raises."""
 
 CHOICE_KEY = "answer"
 """Where a server without grammars puts its choice."""

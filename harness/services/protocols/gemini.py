@@ -9,10 +9,9 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from pydantic.alias_generators import to_camel
 
-from harness.encoding import as_text, dumps, loads
+from harness.encoding import Json, as_text, dumps, loads
 from harness.services.protocols.base import (
     Answer,
-    Json,
     Passage,
     Protocol,
     Question,

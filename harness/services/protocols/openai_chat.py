@@ -7,12 +7,11 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from harness.encoding import as_text, dumps, text_hash
+from harness.encoding import Json, as_text, dumps, text_hash
 from harness.services.protocols import schemas
 from harness.services.protocols.base import (
     NATIVE,
     Answer,
-    Json,
     Passage,
     Protocol,
     Question,

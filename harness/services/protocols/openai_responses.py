@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.encoding import as_text, dumps
+from harness.encoding import Json, as_text, dumps
 from harness.services.protocols.base import (
     Answer,
-    Json,
     Passage,
     Protocol,
     Question,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from harness.encoding import dumps
-from harness.services.protocols.base import Json, split_off
+from harness.encoding import Json, dumps
+from harness.services.protocols.base import split_off
 
 _BY_NAME = ("properties", "$defs", "definitions", "patternProperties")
 _INNER = ("anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties", "propertyNames")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from harness.encoding import loads
-from harness.services.protocols.base import Json, event_stream
+from harness.encoding import Json, loads
+from harness.services.protocols.base import event_stream
 
 _WORD = re.compile(r"\s*\S+|\s+")
 
