@@ -68,7 +68,8 @@ def timed(sdk, case):
 
 @suite.case
 async def case(ctx, _):
-    mock = httpx2.MockTransport(lambda _: httpx2.Response(200, content=body, headers={"content-type": "application/json"}))
+    headers = {"content-type": "application/json"}
+    mock = httpx2.MockTransport(lambda _: httpx2.Response(200, content=body, headers=headers))
     captured = openai.OpenAI(base_url=URL, api_key="x")
     mocked = openai.OpenAI(base_url=URL, api_key="x", http_client=httpx2.Client(transport=mock))
     times = []

@@ -62,7 +62,7 @@ def is_listening(port):
 
 
 def with_proxy(command, folder, use):
-    """What `use` returns, given the port, and the proxy's cost from its start to its exit, with the log and cassette."""
+    """What `use` returns, given the port, and the proxy's cost from its start to its exit."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     began = time.perf_counter()
