@@ -1,14 +1,13 @@
 """Makes calls of what other people's HTTP clients send, blocking or async, from any thread or event loop."""
 
-import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import httpx
 
 from harness.errors import Refused
-from harness.integrations.exchange import Answered, exchange
+from harness.integrations.exchange import exchange
 from harness.integrations.guard import asking_line
 from harness.integrations.loop import block_on
 from harness.integrations.place import THREADS, current, origin
@@ -84,33 +83,24 @@ def connection_from(options: dict[str, Any]) -> Callable[[], Connection] | None:
 def answer_httpx(
     case: "Case", endpoint: Endpoint | None, request: Any, connection: Callable[[], Connection] | None
 ) -> Any:
-    http = HttpRequest(request.method, str(request.url), dict(request.headers), request.read(), connection=connection)
-    with _failing_as_httpx(request):
-        return _httpx_response(request, block_on(exchange(case, endpoint, http)))
+    return block_on(_answer(case, endpoint, request, request.read(), connection))
 
 
 async def answer_httpx_async(
     case: "Case", endpoint: Endpoint | None, request: Any, connection: Callable[[], Connection] | None
 ) -> Any:
-    content = await request.aread()
-    http = HttpRequest(request.method, str(request.url), dict(request.headers), content, connection=connection)
-    with _failing_as_httpx(request):
-        return _httpx_response(request, await exchange(case, endpoint, http))
+    return await _answer(case, endpoint, request, await request.aread(), connection)
 
 
-@contextlib.contextmanager
-def _failing_as_httpx(request: Any) -> Iterator[None]:
+async def _answer(
+    case: "Case", endpoint: Endpoint | None, request: Any, content: bytes, connection: Callable[[], Connection] | None
+) -> Any:
+    library = httpx if isinstance(request, httpx.Request) else sys.modules["httpx2"]
+    # By `items`, since httpx searches all of its headers for each name that is looked up.
+    http = HttpRequest(request.method, str(request.url), dict(request.headers.items()), content, connection=connection)
     try:
-        yield
+        answered = await exchange(case, endpoint, http)
     except ConnectionError as error:
-        raise _library_of(request).ConnectError(str(error), request=request) from None
-
-
-def _library_of(request: Any) -> Any:
-    return httpx if isinstance(request, httpx.Request) else sys.modules["httpx2"]
-
-
-def _httpx_response(request: Any, answered: Answered) -> Any:
-    library = _library_of(request)
+        raise library.ConnectError(str(error), request=request) from None
     headers = [(name, value.encode()) for name, value in answered.headers]
     return library.Response(answered.status, headers=headers, stream=library.ByteStream(answered.content))

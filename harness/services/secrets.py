@@ -80,7 +80,7 @@ _MORE_SHAPES = (
 """What it lacks: the keys of model providers above all, and a webhook's path, which a call stores without its host."""
 _TOKEN_CHARACTERS = bytes(ord("a" if re.fullmatch(rb"[\w+/=.:@-]", bytes([byte])) else " ") for byte in range(256))
 _LONG_TOKEN = b"a" * 20
-_LONG_TOKENS = re.compile(rb"a{20,}")
+_LONG_TOKENS = re.compile(_LONG_TOKEN + b"+")
 _MAY_HOLD_A_KEY = re.compile(
     r"(?<![\w-])(?![0-9a-f-]+(?![\w-]))[\w-]{20}|eyJ|xox|/services/|/workflows/|/triggers/|Key="
 )
@@ -438,9 +438,14 @@ def _shaped(text: str, *, or_named: bool = False) -> list[str]:
             start = run.start() + (content[run.start() - 1 : run.start()] == b"\\")
             found += _keys_by_shape(content[start : run.end()].decode())
             if or_named:
-                with_its_name = content[max(0, start - _LONGEST_NAME) : run.end() + 1].decode("latin-1")
-                found += filter(_NO_WORD.search, _AFTER_ITS_NAME.findall(with_its_name))
+                found += _keys_by_name(content[max(0, start - _LONGEST_NAME) : run.end() + 1])
     return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _keys_by_name(with_its_name: bytes) -> list[str]:
+    """A conversation sends its tokens again in every turn."""
+    return list(filter(_NO_WORD.search, _AFTER_ITS_NAME.findall(with_its_name.decode("latin-1"))))
 
 
 @functools.lru_cache(maxsize=4096)
