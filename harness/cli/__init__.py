@@ -144,6 +144,10 @@ def cli() -> None:
 
     Exit codes: 0 passed, 1 failed, 2 error, 3 blocked, 4 diverged.
     """
+    if not gc.isenabled():
+        # The command has been imported by now, and what that made is never garbage.
+        gc.freeze()
+        gc.enable()
 
 
 def main() -> None:
@@ -152,6 +156,7 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # By default the collector spends a tenth of a run rescanning imported modules, and does so again on exit.
     gc.set_threshold(50_000, 20, 100)
+    gc.disable()
     try:
         cli(prog_name="harness")
     finally:

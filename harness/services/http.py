@@ -452,7 +452,7 @@ class _Stream(NamedTuple):
 def _events(stream: str) -> tuple[list[Json], bool]:
     """The data of each event, and whether the stream said that it was done."""
     # An older llama.cpp sends this line, which is no part of the standard.
-    if error := _ERROR_LINE.search(f"\n{stream}"):
+    if "error:" in stream and (error := _ERROR_LINE.search(f"\n{stream}")):
         _raise_error_in({"error": _json(error[1]) or error[1]})
     texts = [
         text for event in EventSource(cast(httpx.Response, _Stream(stream))).iter_sse() if (text := event.data.strip())

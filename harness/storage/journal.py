@@ -73,7 +73,7 @@ class Journal:
         self._folder = journal_folder(store)
         self._name = f"{run_id}.w{writer}" if writer else run_id
         self._clock_us = clock_us
-        self._head = f'{{"run_id":"{run_id}","format":{LOG_FORMAT},"seq":%d,"logged_at":%d,'.encode()
+        self._line = f'{{"run_id":"{run_id}","format":{LOG_FORMAT},"seq":%d,"logged_at":%d,%b\n'.encode()
         self._mutex = threading.Lock()
         self._lines: list[bytes] = []
         self._buffered = 0
@@ -105,7 +105,7 @@ class Journal:
     def write(self, line: bytes) -> None:
         """Takes an event that `append` has made ready."""
         with self._mutex:
-            self._lines += (self._head % (self._seq, self._clock_us or now_us()), line[1:], b"\n")
+            self._lines.append(self._line % (self._seq, self._clock_us or now_us(), line[1:]))
             self._seq += 1
             self._buffered += len(line)
         if self._buffered > _BUFFERED_BYTES:
