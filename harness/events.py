@@ -3,6 +3,7 @@
 Each field of an event is a column of `events`, or a body kept in `bodies`.
 """
 
+import functools
 import operator
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -163,8 +164,9 @@ class InCase(Frozen):
     """Sorts a case's events as its code reads, however its tasks interleaved."""
 
 
+@functools.lru_cache(maxsize=1024)
 def position(number: int, prefix: str = "") -> str:
-    return prefix + str(number).zfill(6)
+    return f"{prefix}{number:06}"
 
 
 class AttemptFailed(InCase):

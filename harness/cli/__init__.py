@@ -157,6 +157,8 @@ def main() -> None:
     # By default the collector spends a tenth of a run rescanning imported modules, and does so again on exit.
     gc.set_threshold(50_000, 20, 100)
     gc.disable()
+    # httpx imports its own command line, with rich and pygments, unless that fails. It takes a tenth of a small run.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         cli(prog_name="harness")
     finally:

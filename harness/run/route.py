@@ -76,12 +76,11 @@ class Routes:
     def credit(self, route: Route, request: Request, answer: CallFinished) -> None:
         """Names the model that gave an answer. An endpoint's own is named only once it has given one."""
         facts, service = route.facts or {}, route.service.name
-        usual, is_scripted = facts.get("model"), route.is_scripted
-        asked = getattr(request.outgoing, "fields", {}).get("model")
-        if usual and usual in (asked, answer.model):
+        usual, name = facts.get("model"), f"{service}/{answer.model}"
+        if usual and (usual == answer.model or usual == getattr(request.outgoing, "fields", {}).get("model")):
             self.note(service, facts)
-        elif usual or not is_scripted:
-            name, who = f"{service}/{answer.model}", f"{answer.model} ({SCRIPTED})" if is_scripted else answer.model
+        elif name not in self.facts and (usual or not route.is_scripted):
+            who = f"{answer.model} ({SCRIPTED})" if route.is_scripted else answer.model
             recorded = self.recorded.get(name) if answer.source == "recording" else None
             self.note(name, recorded or {"model": answer.model, "answered_by": who})
 

@@ -15,6 +15,8 @@ from harness.encoding import MEGABYTE
 from harness.errors import HarnessError, LogError, Refused
 from harness.events import (
     SHARED,
+    CallFailed,
+    CallFinished,
     CaseFinished,
     Origin,
     RunFinished,
@@ -289,10 +291,12 @@ class Run:
         return case
 
     def _free_memory(self, events: list[Any]) -> None:
-        """Only the collector frees a case, and it counts objects, so it would let thousands of images pile up."""
+        """A case that raised is freed only by the collector, which counts objects and would let images pile up."""
         for event in events:
-            fields = event.__dict__
-            self._unfreed += len(fields.get("request") or "") + len(fields.get("response", ""))
+            if type(event) is CallFinished:
+                self._unfreed += len(event.request) + len(event.response)
+            elif type(event) is CallFailed:
+                self._unfreed += len(event.request or "")
         if self._unfreed > _FREED_EVERY:
             self._unfreed = 0
             gc.collect()

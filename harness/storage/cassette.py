@@ -226,8 +226,9 @@ class Cassette:
         self.header = Header.model_validate(summed | fields | {"services": dict(sorted(services.items()))})
         differences = {id(stamp): stamp.difference_from(self.header) for stamp in self._stamps}
         self.strays = {key: how for key, entry in self._cases.items() if (how := differences.get(id(entry.stamp)))}
-        for key, (_, _, _, stored, *_) in self._cases.items():
-            if not all(map(self._texts.__contains__, (stored.texts or []) + (stored.pieces or []))):
+        for key, entry in self._cases.items():
+            shared = (entry.stored.texts or []) + (entry.stored.pieces or [])
+            if shared and not all(map(self._texts.__contains__, shared)):
                 raise CassetteError(
                     f"The cassette {self.path} lacks a text that case {key[0]!r} shares. If it was just merged, run "
                     f"`harness merge {self.path}`. If not: {WAY_OUT}"

@@ -10,6 +10,8 @@ from harness.errors import CassetteError
 from harness.project import relative
 from harness.services.secrets import Secrets
 
+_BUFFER = 1 << 16
+
 
 class GitError(CassetteError):
     """Git is missing, or said no."""
@@ -71,7 +73,7 @@ def pathspec(name: str) -> str:
 def open_file(path: Path) -> IO[bytes]:
     """A file, or REV:PATH."""
     if ":" not in str(path) or path.anchor or path.exists():
-        return path.open("rb")
+        return path.open("rb", _BUFFER)
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     try:
         # With filters, a file in Git LFS comes back whole.

@@ -56,7 +56,9 @@ def without_secrets(event: E, secrets: Secrets | None, left_out: set[str] | None
 
 def _free_text(fields: dict[str, Any]) -> str:
     expected, actual, message = fields.get("expected"), fields.get("actual"), fields.get("message")
-    return " ".join(filter(None, (expected, None if actual == expected else actual, message)))
+    if actual == expected and not message:
+        return expected or ""
+    return f"{expected or ''} {actual or ''} {message or ''}"
 
 
 class Journal:

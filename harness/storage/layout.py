@@ -32,6 +32,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, cast
 
 from pydantic_core import from_json, to_json
@@ -49,6 +50,7 @@ _CLOSING = b"]}"
 _CHECK = b',"check":"%08x"'
 _CHECK_LENGTH = len(_CHECK % 0)
 _ENDING = re.compile(rb'"status":"(\w+)","digest":"(\w*)"')
+_HAS_PREAD = hasattr(os, "pread")
 
 Span = tuple[int, int]
 """Where some bytes start in a file, and how many they are."""
@@ -56,7 +58,7 @@ Span = tuple[int, int]
 
 def read_span(file: IO[bytes], span: Span) -> bytes:
     start, length = span
-    if hasattr(os, "pread") and not isinstance(file, io.BytesIO):
+    if _HAS_PREAD and type(file) is not io.BytesIO:
         # Spans are read in no order, so a buffer would only be filled in vain.
         return os.pread(file.fileno(), length, start)
     position = file.tell()
@@ -124,7 +126,8 @@ def file_chunks(
     yield _CLOSING + b"\n"
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     status: Status
     digest: str
     stamp: Stamp | None
@@ -166,8 +169,7 @@ class Index:
                 raise Edited(f"the calls of {name.decode().strip()[1:-1]} are repeated, or their case is gone")
             key, so_far, check = sums.pop(name)
             _check_sum(key, _summed(lines, so_far), check)
-            length = sum(map(len, lines)) - len(name) - 1
-            self.cases[key] = Entry._make((*self.cases[key][:-1], (start + len(name), length)))
+            self.cases[key].interactions = start + len(name), sum(map(len, lines)) - len(name) - 1
         for case in sums.values():
             _check_sum(*case)
 
@@ -212,13 +214,12 @@ class Index:
         previous, first = None, 0
         for start, line in self._lines_until(_CLOSING):
             key = interaction_key(from_json(line := line.rstrip(b","), cache_strings="keys"))
-            status, digest, _, stored, file, span, _ = cases[key]
+            entry = cases[key]
             if key != previous:
-                if stored.calls:
+                if entry.stored.calls:
                     raise ValueError("a case's calls are not together")
                 previous, first = key, start + 1
-            calls = first, start + len(line) - 1 - first
-            cases[key] = Entry(status, digest, None, Stored(stored.calls + 1), file, span, calls)
+            entry.stored, entry.interactions = Stored(entry.stored.calls + 1), (first, start + len(line) - 1 - first)
 
     def _lines_until(self, end: bytes) -> Iterator[tuple[int, bytes]]:
         offset = self.file.tell()

@@ -143,8 +143,8 @@ def _as_one_event(run: re.Match[str]) -> str:
     if before.count('"delta"') > 1 or '"delta"' in after:
         # Another choice in the same events would lose all but one of its pieces.
         return run[0]
-    # No text holds a line break, so this stands only between two events.
-    return run[0].replace(after + before, "")
+    text = slice(len(before), -len(after.rstrip("\n")))
+    return before + "".join([event[text] for event in run[0].split("\n\n")]) + after
 
 
 _SCHEMA_FORMS = {
@@ -168,7 +168,7 @@ def fitted(protocol: Protocol, question: Question) -> Question:
         fields = {"reasoning_effort": EFFORTS[0], **DIALECTS[dialect].thinking_off(question.model), **fields}
     if fields.get("tools"):
         fields = {**fields, "tools": _fitted_tools(question)}
-    return question if fields is question.fields else question._replace(fields=fields)
+    return question._replace(fields=fields)
 
 
 def _fitted_tools(question: Question) -> list[Any]:
