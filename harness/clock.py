@@ -5,8 +5,6 @@ import functools
 import sys
 import time
 from collections.abc import Callable
-from datetime import datetime, timedelta
-from time import time_ns
 
 # freezegun replaces the function wherever a module names it, and does not look inside a partial.
 monotonic: Callable[[], float] = functools.partial(
@@ -14,20 +12,6 @@ monotonic: Callable[[], float] = functools.partial(
 )
 STARTED = monotonic()
 """About when this process began."""
-
-
-def now_us() -> int:
-    """The real time, by which runs are ordered, even where a suite has frozen the clock or moved it."""
-    if (machine := sys.modules.get("time_machine")) and machine.escape_hatch.is_travelling():
-        return int(machine.escape_hatch.time.time_ns()) // 1000
-    if freezer := sys.modules.get("freezegun.api"):
-        return int(freezer.real_time_ns()) // 1000
-    return time_ns() // 1000
-
-
-def now() -> datetime:
-    """`now_us` in UTC, with no zone."""
-    return datetime(1970, 1, 1) + timedelta(microseconds=now_us())
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:

@@ -3,7 +3,6 @@
 Each field of an event is a column of `events`, or a body kept in `bodies`.
 """
 
-import functools
 import operator
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -164,7 +163,6 @@ class InCase(Frozen):
     """Sorts a case's events as its code reads, however its tasks interleaved."""
 
 
-@functools.lru_cache(maxsize=1024)
 def position(number: int, prefix: str = "") -> str:
     return f"{prefix}{number:06}"
 

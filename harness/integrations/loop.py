@@ -32,16 +32,20 @@ class _Inbox:
         self.loop = loop
         self._callbacks: deque[Callable[[], object]] = deque()
         self._is_woken = False
+        self._gathering_on: asyncio.AbstractEventLoop | None = None
 
     def post(self, callback: Callable[[], object]) -> None:
         self._callbacks.append(callback)
         if not self._is_woken and (own := own_loop()) and own is not self.loop:
             # After its own loop's turn, in which more may gather.
-            own.call_soon(self._wake)
+            if self._gathering_on is not own:
+                self._gathering_on = own
+                own.call_soon(self._wake)
         else:
             self._wake()
 
     def _wake(self) -> None:
+        self._gathering_on = None
         if self._callbacks and not self._is_woken:
             self._is_woken = True
             # A loop that has closed has no one left to tell.

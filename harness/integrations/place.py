@@ -10,7 +10,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from harness.events import position
 from harness.project import is_users_file
 from harness.services.service import Endpoint
 
@@ -31,10 +30,6 @@ class Branch:
     task: asyncio.Task[Any] | None = None
     events: int = 0
     children: int = 0
-
-    def next_position(self) -> str:
-        self.events += 1
-        return position(self.events, self.prefix)
 
 
 class Place(NamedTuple):

@@ -13,7 +13,6 @@ import pytest
 
 from harness.cli.printing import case_counts
 from harness.cli.summary import answerers, print_comparison, renamings, spending
-from harness.clock import now
 from harness.encoding import text_hash
 from harness.errors import HarnessError, LogError
 from harness.events import COMPLETE, Origin, Policy, Recipe, RunInfo
@@ -29,7 +28,7 @@ from harness.run.session import Session, Share, log_end
 from harness.storage import git
 from harness.storage.cassette import Cassette
 from harness.storage.exporting import SESSION, export_paid_calls, resume_tests
-from harness.storage.journal import Journal
+from harness.storage.journal import Journal, now
 from harness.storage.log import Log
 from harness.suite import Suite, compiled_patterns
 

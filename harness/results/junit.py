@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from harness.clock import now
 from harness.encoding import counted, for_terminal
 from harness.errors import HarnessError
 from harness.events import RunStatus, worst
@@ -14,6 +13,7 @@ from harness.results.gates import Check
 from harness.run.result import CaseResult, RunResult
 from harness.services.secrets import Secrets
 from harness.storage.exporting import write_output
+from harness.storage.journal import now
 
 _ENDS_THE_RUN = "The run ended before it had a result."
 

@@ -30,7 +30,7 @@ from harness.run.ending import (
 )
 from harness.run.fork import OVERRIDDEN, Forking
 from harness.run.matching import Asked, RecordedCase
-from harness.run.renaming import may_hold_a_value
+from harness.run.renaming import MAY_HOLD_A_VALUE
 from harness.run.route import Route
 from harness.run.trace import Trace
 from harness.run.values import RenamedValues
@@ -119,12 +119,12 @@ class Case:
             raise RuntimeError(
                 "a replay does not run a function given to ctx.call, so it cannot use ctx: await it directly"
             )
-        position = (place.branch or self.trunk).next_position()
+        position = self._next_position(place.branch or self.trunk)
         return {"case_id": self.id, "repeat": self.repeat, "step": place.step, "position": position}
 
     def spawn(self, parent: Branch) -> Branch:
         parent.children += 1
-        return Branch(f"{parent.name}.{parent.children}".lstrip("."), f"{parent.next_position()}.", parent)
+        return Branch(f"{parent.name}.{parent.children}".lstrip("."), f"{self._next_position(parent)}.", parent)
 
     def enlist(self, place: Place) -> None:
         """Keeps the case open until the running task ends."""
@@ -152,6 +152,10 @@ class Case:
                 f"{asking_line()}: a task or thread of case {self.id} went on after the case had finished. "
                 "Await every task that a case starts, and give each case a worker of its own."
             )
+
+    def _next_position(self, branch: Branch) -> str:
+        branch.events += 1
+        return f"{branch.prefix}{branch.events:06}"
 
     # The path of a call
 
@@ -265,7 +269,7 @@ class Case:
                 occurrence = self._next_occurrence.get(asked, 0)
                 self._next_occurrence[asked] = occurrence + 1
             self._taken.add((asked, occurrence))
-            if self.run.volatile or (not is_as_recorded and may_hold_a_value(first)):
+            if self.run.volatile or (not is_as_recorded and MAY_HOLD_A_VALUE.search(f"{first.target} {first.body}")):
                 fresh = self._values().renaming.fresh(first)
         return Asked(step, branch, occurrence, request_at(occurrence), request_at, fresh)
 

@@ -25,7 +25,7 @@ Kind = Literal["time", "uuid", "volatile"]
 _RANDOM_UUID = r"(?<![0-9a-f])[0-9a-f]{8}(-?)[0-9a-f]{4}\1[47][0-9a-f]{3}\1[89ab][0-9a-f]{3}\1[0-9a-f]{12}(?![0-9a-f])"
 _UUID = re.compile(_RANDOM_UUID, re.IGNORECASE)
 SEED = re.compile(r'"seed":\d+')
-_MAY_HOLD_A_VALUE = re.compile(
+MAY_HOLD_A_VALUE = re.compile(
     r"""[0-9](?:
         (?<!\d\d) (?<!"seed":\d) (?: (?<=1)9\d\d | (?<=2)[01]\d\d | \d{9} ) (?! (?<=":\d{4}) [,}] )
         | (?: : | %3A ) \d\d | 시 | \\{1,16}uc2dc
@@ -41,10 +41,6 @@ _SHORT = 16_384
 _END_OF_A_LINE = re.compile(r'\\n|(?<=[^\\]")[,}\]]')
 _QUOTABLE = re.compile(r'[^"\\]{6,}')
 """A shorter value would be found in places that have nothing to do with it."""
-
-
-def may_hold_a_value(request: Request) -> bool:
-    return bool(_MAY_HOLD_A_VALUE.search(request.body) or _MAY_HOLD_A_VALUE.search(request.target))
 
 
 @functools.cache
@@ -124,7 +120,7 @@ def _times_and_uuids(text: str) -> Pieces:
 
 
 def _in_a_text(text: str) -> Pieces:
-    if not _MAY_HOLD_A_VALUE.search(text):
+    if not MAY_HOLD_A_VALUE.search(text):
         return [text]
     pieces: Pieces = []
     for plain, encoded in zip_longest((parts := _ENCODED_FILE.split(text))[::2], parts[1::2]):

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
-from harness.clock import monotonic, now
+from harness.clock import monotonic
 from harness.context import Context
 from harness.encoding import MEGABYTE
 from harness.errors import HarnessError, LogError, Refused
@@ -48,7 +48,7 @@ from harness.storage import git
 from harness.storage.cassette import Cassette
 from harness.storage.fold import fold, logged_bodies
 from harness.storage.format import CaseKey, Header, case_lines
-from harness.storage.journal import Journal, new_run_id
+from harness.storage.journal import Journal, new_run_id, now
 from harness.storage.scrubbing import scrub_run, scrubbed
 from harness.storage.writer import CassetteWriter
 

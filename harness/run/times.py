@@ -7,7 +7,8 @@ import zoneinfo
 from collections.abc import Iterator
 from datetime import date, datetime
 
-from harness.clock import STARTED, monotonic, now_us
+from harness.clock import STARTED, monotonic
+from harness.storage.journal import now_us
 
 _DAY = 86_400
 _BEFORE_THE_START, _AHEAD = 60, 5

@@ -36,6 +36,8 @@ _KEEP_ALIVE_SECONDS = 4
 """Under the 5 s after which vLLM and llama.cpp close an idle connection."""
 _SILENCES_IN_ALL = 30
 """A server that sends only keep-alives is given this many timeouts, in all."""
+_SLACK = 1.01
+"""A timeout may come this much late, so that its timer need not be set anew for each token."""
 _TLS_ADVICE = {
     "CERTIFICATE_VERIFY_FAILED": "For a private authority, set SSL_CERT_FILE.",
     "WRONG_VERSION_NUMBER": "The server does not speak TLS: try http://.",
@@ -112,7 +114,7 @@ class _AiohttpPool:
             cookie_jar=aiohttp.DummyCookieJar(),
             max_field_size=_LONGEST_HEADER,
             skip_auto_headers=("content-type",),
-            timeout=aiohttp.ClientTimeout(connect=timeout.connect, sock_read=timeout.read),
+            timeout=aiohttp.ClientTimeout(connect=timeout.connect),
             proxy=str(proxy.url) if proxy else None,
         )
         for_the_proxy = dict(proxy.headers) if proxy else {}
@@ -156,6 +158,29 @@ class _HttpxPool:
 
     async def close(self) -> None:
         await self._transport.aclose()
+
+
+class _Wait:
+    """Ends an exchange in which the server has been silent for `timeout`, or that goes on for many times that."""
+
+    def __init__(self, timeout: float, pulse: Pulse | None) -> None:
+        self._timeout, self._pulse = timeout, pulse
+        self._clock = asyncio.get_running_loop().time
+        now = self._clock()
+        self._ends_at = now + timeout * _SLACK
+        self._latest_end = now + timeout * _SILENCES_IN_ALL
+        self.deadline = asyncio.timeout_at(self._ends_at)
+
+    def begin_again(self) -> None:
+        now = self._clock()
+        if self._ends_at < now + self._timeout:
+            self._ends_at = min(now + self._timeout * _SLACK, self._latest_end)
+            self.deadline.reschedule(self._ends_at)
+
+    def note_bytes(self) -> None:
+        self.begin_again()
+        if self._pulse:
+            self._pulse.heard_at = monotonic()
 
 
 class Network:
@@ -232,8 +257,8 @@ class Network:
         return await self._exchange_in(pool._replace(keeps_connections=False), outgoing, asked)
 
     async def _exchange_in(self, pool: _Pool, outgoing: _Outgoing, asked: HttpRequest) -> Response:
-        timeout, relay, pulse = self._settings.timeout, asked.relay, asked.pulse
-        deadline = asyncio.timeout(timeout)
+        relay, pulse = asked.relay, asked.pulse
+        wait = _Wait(self._settings.timeout, pulse)
         self._in_use[pool] += 1
         try:
             if pool not in self._pools:
@@ -242,18 +267,18 @@ class Network:
                 await self._close_spare_pools()
             if relay:
                 relay.begin_attempt()
-            async with deadline:
+            async with wait.deadline:
                 if pulse:
-                    pulse.begin_wait(deadline)
+                    pulse.begin_wait(wait.deadline)
                 incoming = await self._pools[pool].open(outgoing)
                 # The server has answered, so whatever goes wrong now is no stale connection.
                 _is_reused.set(False)
-                deadline.reschedule(asyncio.get_running_loop().time() + timeout * _SILENCES_IN_ALL)
-                content = await _read(incoming, relay, pulse)
+                wait.begin_again()
+                content = await _read(incoming, relay, wait)
         finally:
             self._in_use[pool] -= 1
             if pulse:
-                pulse.end_wait(deadline)
+                pulse.end_wait(wait.deadline)
         return Response(incoming.status, content.decode(errors="surrogateescape"), incoming.headers)
 
     async def _close_spare_pools(self) -> None:
@@ -263,15 +288,14 @@ class Network:
                 await self._pools.pop(pool).close()
 
 
-async def _read(incoming: _Incoming, relay: Relay | None, pulse: Pulse | None) -> bytearray:
+async def _read(incoming: _Incoming, relay: Relay | None, wait: _Wait) -> bytearray:
     content = bytearray()
     if relay and not (incoming.status == 200 and "event-stream" in incoming.headers.get("content-type", "")):
         relay = None
     try:
         async for chunk in incoming.chunks:
             content += chunk
-            if pulse:
-                pulse.heard_at = monotonic()
+            wait.note_bytes()
             if len(content) > MAX_REPLY_BYTES:
                 message = f"The reply is over the limit of {MAX_REPLY_BYTES // MEGABYTE} MB."
                 raise AttemptError(message, incoming.status, retry=False, stops_run=False)

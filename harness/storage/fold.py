@@ -10,13 +10,12 @@ from pathlib import Path
 import duckdb
 from filelock import Timeout
 
-from harness.clock import now_us
 from harness.encoding import MEGABYTE
 from harness.errors import LogError
 from harness.events import LOG_FORMAT
 from harness.storage import database
 from harness.storage.database import Connection
-from harness.storage.journal import SEGMENT_BYTES, journal_folder, run_lock
+from harness.storage.journal import SEGMENT_BYTES, journal_folder, now_us, run_lock
 
 logger = logging.getLogger("harness")
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from datetime import UTC
 from pathlib import Path
 
-from harness.clock import now_us
 from harness.errors import LogError
 from harness.events import (
     Event,
@@ -20,7 +19,7 @@ from harness.events import (
 )
 from harness.project import relative
 from harness.storage.cassette import Cassette, ForeignCassette
-from harness.storage.journal import Journal, new_run_id
+from harness.storage.journal import Journal, new_run_id, now_us
 from harness.storage.log import Log
 from harness.tables.source import is_gzipped
 

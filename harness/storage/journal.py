@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import sys
 import threading
+from datetime import datetime, timedelta
 from pathlib import Path
+from time import time_ns
 from typing import Any, BinaryIO, TypeVar, cast
 
 from filelock import FileLock
 
-from harness.clock import now_us
 from harness.encoding import MEGABYTE
 from harness.errors import LogError
 from harness.events import LOG_FORMAT, CallFinished, Event
@@ -24,6 +26,20 @@ READ_BY_A_REPLAY = {"target", "request", "headers", "response"}
 """A call's stored copy comes masked, with the names that a replay restores its secrets by."""
 
 E = TypeVar("E", bound=Event)
+
+
+def now_us() -> int:
+    """The real time, by which runs are ordered, even where a suite has frozen the clock or moved it."""
+    if (machine := sys.modules.get("time_machine")) and machine.escape_hatch.is_travelling():
+        return int(machine.escape_hatch.time.time_ns()) // 1000
+    if freezer := sys.modules.get("freezegun.api"):
+        return int(freezer.real_time_ns()) // 1000
+    return time_ns() // 1000
+
+
+def now() -> datetime:
+    """`now_us` in UTC, with no zone."""
+    return datetime(1970, 1, 1) + timedelta(microseconds=now_us())
 
 
 def journal_folder(store: Path) -> Path:

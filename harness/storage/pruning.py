@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from harness.clock import now
 from harness.errors import LogError
 from harness.events import COMPLETE
 from harness.storage import database
 from harness.storage.exporting import SESSION, UNRESUMABLE_MODES
 from harness.storage.fold import fold_into, segments
+from harness.storage.journal import now
 from harness.storage.log import PATIENCE, Log
 
 _RUNS = """

@@ -5,13 +5,12 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness.clock import now_us
 from harness.storage import database
 from harness.storage.cassette import Cassette
 from harness.storage.fold import fold_into
 from harness.storage.history import versions
 from harness.storage.importing import cassette_events, write_journal
-from harness.storage.journal import new_run_id
+from harness.storage.journal import new_run_id, now_us
 from harness.storage.log import Log
 
 _OWN = "run_id IN (SELECT unnest($runs))"

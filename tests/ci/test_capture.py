@@ -259,6 +259,27 @@ def test_a_call_that_is_not_recorded_is_never_sent_and_fails_even_if_swallowed(p
     assert (len(capture(expect=1).named("error")), server.asked) == (7, [])
 
 
+def test_a_teardown_that_is_added_late_is_recorded_and_missed_once_it_is_gone(project, server, capture):
+    tests = """
+        import pytest
+        from app import ask
+
+        @pytest.fixture
+        def make(request):
+            return lambda word: request.addfinalizer(lambda: ask(word))
+
+        @pytest.mark.parametrize("word", ["one"])
+        def test_made(make, word): make(word)
+    """
+    project.write("test_late.py", tests)
+    capture("--harness=record")
+    assert [asked.prompt for asked in server.asked] == ["one"]
+    assert "0 live, 1 from a recording" in capture().output
+
+    project.write("test_late.py", tests.replace("make(word)", "pass"))
+    assert "Nothing asked for the recorded chat call" in capture(expect=1).output
+
+
 def test_a_tests_own_outcome_is_its_status(project, capture):
     tests = """
         import pytest

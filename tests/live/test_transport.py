@@ -1,4 +1,4 @@
-"""Redirects, TLS, proxies and compression, between servers that the tests start."""
+"""Redirects, TLS, proxies and compression and slow streams, between servers that the tests start."""
 
 import base64
 import contextlib
@@ -8,11 +8,13 @@ import socket
 import socketserver
 import ssl
 import threading
+import time
 
+import httpx
 import pytest
 import trustme
 
-from harness import Refused
+from harness import Blocked, Refused
 from harness.scripted import Raw, ScriptedServer
 from harness.services import http as transport
 
@@ -133,3 +135,44 @@ def test_https_goes_through_a_proxy_that_never_sees_the_key(secure, outcome, mon
     assert proxy.heads[0].startswith(f"CONNECT 127.0.0.1:{secure.port}")
     assert KEY not in "".join(proxy.heads)
     assert "proxy-authorization" not in secure.asked[0].headers
+
+
+class _Dripping(socketserver.StreamRequestHandler):
+    """Sends a letter after each of its server's pauses."""
+
+    def handle(self):
+        list(iter(self.rfile.readline, b"\r\n"))
+        with contextlib.suppress(ConnectionError):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n" % len(self.server.pauses))
+            for pause in self.server.pauses:
+                time.sleep(pause)
+                self.wfile.write(b"x")
+
+
+@contextlib.contextmanager
+def dripping(kind, address, pauses):
+    with kind(address, _Dripping) as listening:
+        listening.daemon_threads, listening.pauses = True, pauses
+        threading.Thread(target=listening.serve_forever, args=(0.01,), daemon=True).start()
+        yield listening.server_address
+        listening.shutdown()
+
+
+def test_the_timeout_is_for_a_silence_and_not_for_the_whole_reply(outcome):
+    def get(pauses):
+        with dripping(socketserver.ThreadingTCPServer, ("127.0.0.1", 0), pauses) as (_, port):
+            return outcome(lambda ctx: ctx.http("POST", f"http://127.0.0.1:{port}/"), timeout=2)
+
+    assert get([0.2] * 15).text == "x" * 15
+    stalled = get([0, 0, 60])
+    assert isinstance(stalled, Blocked) and "Timed out" in str(stalled)
+
+
+def test_a_client_on_a_unix_socket_is_recorded(outcome, tmp_path_factory):
+    async def get(ctx):
+        with ctx.capture(), httpx.Client(transport=httpx.HTTPTransport(uds=path)) as client:
+            return client.get("http://engine/status").text
+
+    path = str(tmp_path_factory.mktemp("uds") / "s")
+    with dripping(socketserver.ThreadingUnixStreamServer, path, [0, 0]):
+        assert outcome(get) == "xx"
