@@ -15,6 +15,8 @@ _CONTEXT = 40
 _EXCERPT = 160
 _CANDIDATES = 200
 _ABSENT = "(absent)"
+_WORD = re.compile(r"([\w-]+)")
+_AROUND = 1000
 
 
 class Difference(NamedTuple):
@@ -23,15 +25,16 @@ class Difference(NamedTuple):
     after: str
 
     def size(self) -> int:
-        start, end = self._shared()
+        start, end = self.shared()
         return len(self.before) + len(self.after) - 2 * (start + end)
 
     def excerpts(self) -> tuple[str, str]:
         """Each side around the change, on one line."""
-        start, end = self._shared()
+        start, end = self.shared()
         return _excerpt(self.before, start, end), _excerpt(self.after, start, end)
 
-    def _shared(self) -> tuple[int, int]:
+    def shared(self) -> tuple[int, int]:
+        """How many characters both sides begin with, and end with."""
         start = _common_start(self.before, self.after)
         return start, _common_start(self.before[start:][::-1], self.after[start:][::-1])
 
@@ -60,7 +63,9 @@ def explain_miss(step: str, request: Request, unused: Iterable[Call], renaming: 
         (request_differences(call.request, _as_far_as_renamed(call, request, renaming)), call)
         for call in islice(alike, _CANDIDATES)
     ]
-    found, nearest = min(compared, key=lambda pair: sum(difference.size() for difference in pair[0]))
+    if len(compared) > 1:
+        compared.sort(key=lambda pair: sum(difference.size() for difference in pair[0]))
+    found, nearest = compared[0]
     where = "" if nearest.step == step else f", at step {nearest.step or '(none)'},"
     lines = [f"The nearest{where} differs at {', '.join(difference.field for difference in found[:5])}:"]
     for difference in found[:2]:
@@ -75,6 +80,9 @@ def explain_miss(step: str, request: Request, unused: Iterable[Call], renaming: 
 
 def _as_far_as_renamed(call: Call, request: Request, renaming: Renaming) -> Request:
     """With the recorded value wherever one could be renamed, so that only the real changes show."""
+
+    if not (call.fresh or renaming.patterns or renaming.pairs):
+        return request
 
     def renamed(recorded: str, text: str) -> str:
         pieces = renaming.splitter.split(text)
@@ -125,9 +133,15 @@ def _excerpt(text: str, shared_start: int, shared_end: int) -> str:
     return f"{'...' if start else ''}{shown}{'...' if end < len(text) else ''}"
 
 
+def _around_the_change(before: str, after: str) -> tuple[str, str]:
+    """Splitting all of a long prompt into words would take most of a diverged replay."""
+    start, end = (max(0, shared - _AROUND) for shared in Difference("", before, after).shared())
+    return before[start : len(before) - end], after[start : len(after) - end]
+
+
 def suggested_pattern(before: str, after: str, data: str) -> str | None:
     """For two texts that differ only in what look like random ids, a pattern that finds the first of them."""
-    ours, theirs = (re.split(r"([\w-]+)", text) for text in (before, after))
+    ours, theirs = (_WORD.split(text) for text in _around_the_change(before, after))
     changed = [(index, old, new) for index, (old, new) in enumerate(zip(ours, theirs, strict=False)) if old != new]
     if not changed or len(ours) != len(theirs):
         return None

@@ -276,13 +276,18 @@ class Line:
 
     def _stop_rule(self) -> Callable[["RetryCallState"], bool]:
         """Under --wait, only failures while other calls are answered use up a call's retries."""
-        answers_seen, own_failures = self._answers, 0
+        answers_seen, own_failures, crowded_out = self._answers, 0, 0
 
         def is_spent(state: "RetryCallState") -> bool:
-            nonlocal answers_seen, own_failures
-            own_failures += self._answers != answers_seen
+            nonlocal answers_seen, own_failures, crowded_out
+            if self._answers != answers_seen:
+                # Under a rate limit, one call of many would otherwise be unlucky every time.
+                if _error_of(state).status == 429 and crowded_out < RETRIES:
+                    crowded_out += 1
+                else:
+                    own_failures += 1
             answers_seen = self._answers
-            if state.attempt_number <= RETRIES:
+            if state.attempt_number - crowded_out <= RETRIES:
                 return False
             now = monotonic()
             if own_failures >= RETRIES or now >= (self._failing_since or now) + self._settings.wait:

@@ -257,6 +257,25 @@ def test_429_slows_the_whole_run_so_that_no_case_is_lost(project, server, echo):
     assert 100 < len(server.asked) < 160
 
 
+@pytest.mark.parametrize(("refusals", "status"), [(5, "passed"), (99, "blocked")])
+def test_a_call_that_others_crowd_out_gets_more_tries_but_not_without_end(server, outcome, refusals, status):
+    async def beside_others(ctx):
+        async def others():
+            while not unlucky.done():
+                await ctx.chat("other")
+
+        unlucky = asyncio.ensure_future(ctx.chat("unlucky"))
+        return (await asyncio.gather(unlucky, others(), return_exceptions=True))[0]
+
+    def tries():
+        return sum(asked.prompt == "unlucky" for asked in server.asked)
+
+    server.script = lambda asked: Raw(429) if asked.prompt == "unlucky" and tries() <= refusals else "fine"
+    answer = outcome(beside_others, backoff=0.02)
+    assert getattr(answer, "status", "passed") == status
+    assert tries() == 6 if status == "passed" else 4 < tries() <= 7
+
+
 def test_one_endpoints_outage_leaves_the_other_working(project, server, one_case, monkeypatch):
     one_case("""
         await asyncio.gather(*(ctx.chat(str(n), endpoint="judge") for n in range(3)), return_exceptions=True)
