@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import yaml
@@ -139,14 +140,20 @@ with use_cassette("cassette.yaml", record_mode=sys.argv[2], match_on=["method", 
     def record(self, url):
         self.cassette.unlink(missing_ok=True)
         cost = measure([*self.command, url, "all"], self.cassette.parent)
-        recorded = yaml.load(self.cassette.read_text(), yaml.CSafeLoader)
-        # It refuses YAML of over 250,000 nodes, so headers go, and replies become text.
+        # In another process, since a child's peak memory counts from that of whoever starts it.
+        with ProcessPoolExecutor(1) as other:
+            other.submit(self.slim, self.cassette).result()
+        return cost
+
+    @staticmethod
+    def slim(cassette):
+        """It refuses YAML of over 250,000 nodes, so headers go, and replies become text."""
+        recorded = yaml.load(cassette.read_text(), yaml.CSafeLoader)
         for interaction in recorded["interactions"]:
             request, response = interaction["request"], interaction["response"]
             request["headers"], response["headers"] = {}, {}
             response["body"] = {"type": "text", "content": json.dumps(response["body"]["content"])}
-        self.cassette.write_text(yaml.dump(recorded, Dumper=yaml.CSafeDumper))
-        return cost
+        cassette.write_text(yaml.dump(recorded, Dumper=yaml.CSafeDumper))
 
     def replay(self, url):
         return measure([*self.command, url, "none"], self.cassette.parent)
