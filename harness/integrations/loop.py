@@ -20,6 +20,9 @@ from harness.clock import new_event_loop
 T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
 
+_MOST_GATHERED = 8
+"""With no limit, cases would move in a convoy: the server idle while we work, and we while it does."""
+
 _NOT_BLOCKING = object()
 _this_thread = threading.local()
 _starting = threading.Lock()
@@ -36,7 +39,8 @@ class _Inbox:
 
     def post(self, callback: Callable[[], object]) -> None:
         self._callbacks.append(callback)
-        if not self._is_woken and (own := own_loop()) and own is not self.loop:
+        may_wait = not self._is_woken and len(self._callbacks) < _MOST_GATHERED
+        if may_wait and (own := own_loop()) and own is not self.loop:
             # After its own loop's turn, in which more may gather.
             if self._gathering_on is not own:
                 self._gathering_on = own
