@@ -55,6 +55,10 @@ from harness.storage.writer import CassetteWriter
 SYNC_SECONDS = 0.5
 _FOLD_PATIENCE = 1.0
 _FREED_EVERY = 32 * MEGABYTE
+_KEPT_OF_A_CASE = 1000
+"""Bytes. The collector visits them all, so a long run calls it less and less often."""
+_MOST_CALLS_LOOKED_UP = 250_000
+"""The hashes of more would cost too much memory, so their bodies are journalled again."""
 
 
 class Run:
@@ -196,7 +200,9 @@ class Run:
         if self._writer:
             services = dict(sorted(self.routes.facts.items()))
             header = Header(recipe=self._info.recipe, origin=self._info.origin, services=services)
-            keep_recording(self.plan, self._writer, header, result, self._set_aside)
+            # Closed before the fold, which is when a run needs most memory.
+            with self._writer:
+                keep_recording(self.plan, self._writer, header, result, self._set_aside)
         return result
 
     def _start(self) -> None:
@@ -233,7 +239,8 @@ class Run:
         if not (plan.policy.replay or plan.fork):
             self._writer = self.resources.enter_context(CassetteWriter(plan.cassette_path))
         self.journal = Journal(plan.store, self.result.run_id, secrets=self.secrets)
-        if plan.mode == "replay" and plan.cassette and plan.cassette.is_large:
+        cassette = plan.cassette if plan.mode == "replay" else None
+        if cassette and cassette.is_large and cassette.calls <= _MOST_CALLS_LOOKED_UP:
             self.journal.in_the_log = logged_bodies(plan.store, relative(plan.cassette_path))
 
     def _set_aside(self, old: Cassette) -> None:
@@ -297,7 +304,7 @@ class Run:
                 self._unfreed += len(event.request) + len(event.response)
             elif type(event) is CallFailed:
                 self._unfreed += len(event.request or "")
-        if self._unfreed > _FREED_EVERY:
+        if self._unfreed > _FREED_EVERY + len(self._digests) * _KEPT_OF_A_CASE:
             self._unfreed = 0
             gc.collect()
 

@@ -54,6 +54,7 @@ class Selection:
 
     def release(self) -> None:
         self._kept.clear()
+        self.ids.clear()
 
     def takes(self, case_id: str) -> bool:
         shard = self._recipe.shard

@@ -2,10 +2,12 @@
 
 import contextlib
 import logging
+import shutil
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 from filelock import Timeout
@@ -24,6 +26,13 @@ _LARGEST_STEP = 32 * MEGABYTE
 
 # Threads share one DuckDB instance, so its file lock does not keep them apart.
 _folding = threading.Lock()
+
+
+class _Segment(NamedTuple):
+    """What is kept of one that has been read. Its lines would add a whole step to the fold's memory."""
+
+    format: int
+    is_cut: bool
 
 
 def segments(store: Path) -> list[Path]:
@@ -77,18 +86,18 @@ def fold_into(connection: Connection, store: Path) -> None:
     last_of_run = {_run_of(file): file for file in files}
     last_of_journal = {_journal_of(file): file for file in files}
     for batch in _batches(files):
-        _insert_sound_lines(connection, batch)
-        if any(_format_of(content) == 1 for content in batch.values()):
+        read = _insert_sound_lines(connection, batch)
+        if any(segment.format == 1 for segment in read.values()):
             database.add_missing_answers(connection)
-        if ended := {_run_of(file) for file in batch if file == last_of_run[_run_of(file)]} - running:
+        if ended := {_run_of(file) for file in read if file == last_of_run[_run_of(file)]} - running:
             parameters = {"runs": ",".join(ended), "now": now_us()}
             connection.execute(database.sql_file("abandon.sql"), parameters)
-        for file, content in batch.items():
+        for file, segment in read.items():
             run_id, journal = _run_of(file), _journal_of(file)
             is_last = file == last_of_journal[journal]
             if is_last and run_id in running:
                 continue
-            if content and not content.endswith(b"\n"):
+            if segment.is_cut:
                 logger.warning(
                     "%s ends in half an event, which was dropped. `harness resume %s` finishes the run.", file, run_id
                 )
@@ -115,51 +124,62 @@ def _is_open(folder: Path, journal: str) -> bool:
         return True
 
 
-def _batches(files: list[Path]) -> Iterator[dict[Path, bytes]]:
+def _batches(files: list[Path]) -> Iterator[list[Path]]:
     """An import can leave thousands of tiny journals, and a statement for each would scan the log as often."""
-    batch: dict[Path, bytes] = {}
+    batch: list[Path] = []
     size = 0
     # Small steps keep an ordinary run's memory low; large ones keep a huge run from scanning the log too often.
-    full = min(max(len(files) * SEGMENT_BYTES // _STEPS, 6 * SEGMENT_BYTES), _LARGEST_STEP)
+    full = min(max(len(files) * SEGMENT_BYTES // _STEPS, 3 * SEGMENT_BYTES), _LARGEST_STEP)
     for file in files:
-        # An import that fails takes its journal back.
-        with contextlib.suppress(FileNotFoundError):
-            batch[file] = file.read_bytes()
-            _check_format(file, batch[file])
-            size += len(batch[file])
+        with _unless_taken_back():
+            size += file.stat().st_size
+            batch.append(file)
         if size >= full:
             yield batch
-            batch, size = {}, 0
+            batch, size = [], 0
     if batch:
         yield batch
 
 
-def _format_of(lines: bytes) -> int:
-    version = lines[:80].partition(b'"format":')[2].partition(b",")[0]
-    return int(version) if version.isdigit() else LOG_FORMAT
+def _unless_taken_back() -> contextlib.suppress:
+    """An import that fails takes its journal back."""
+    return contextlib.suppress(FileNotFoundError)
 
 
-def _check_format(file: Path, lines: bytes) -> None:
-    if (version := _format_of(lines)) > LOG_FORMAT:
+def _format_of(file: Path, lines: bytes) -> int:
+    stated = lines[:80].partition(b'"format":')[2].partition(b",")[0]
+    version = int(stated) if stated.isdigit() else LOG_FORMAT
+    if version > LOG_FORMAT:
         raise LogError(f"The journal {file} has format {version}; this release reads up to {LOG_FORMAT}. Upgrade it.")
+    return version
 
 
-def _insert_sound_lines(connection: Connection, batch: dict[Path, bytes]) -> None:
-    whole_lines = {file: memoryview(content)[: content.rfind(b"\n") + 1] for file, content in batch.items()}
-    if _insert(connection, list(map(_run_of, batch)), whole_lines.values()):
-        return
-    for file, lines in whole_lines.items():
+def _insert_sound_lines(connection: Connection, batch: list[Path]) -> dict[Path, _Segment]:
+    read: dict[Path, _Segment] = {}
+
+    def whole_lines(file: Path) -> bytes:
+        with _unless_taken_back():
+            content = file.read_bytes()
+            end = content.rfind(b"\n") + 1
+            read[file] = _Segment(_format_of(file, content), is_cut=end < len(content))
+            return content[:end]
+        return b""
+
+    if _insert(connection, list(map(_run_of, batch)), map(whole_lines, batch)):
+        return read
+    for file in batch:
+        lines = whole_lines(file)
         if _insert(connection, [_run_of(file)], [lines]):
             continue
-        kept = file.with_suffix(".damaged")
-        kept.write_bytes(batch[file])
+        kept = shutil.copyfile(file, file.with_suffix(".damaged"))
         logger.warning(
             "%s is damaged at line %s. Its other events are in the log, and a copy is in %s. "
             "`harness resume` repeats any call that was lost.",
             file,
-            ", ".join(map(str, _insert_around_damage(connection, _run_of(file), bytes(lines).splitlines(True))[:5])),
+            ", ".join(map(str, _insert_around_damage(connection, _run_of(file), lines.splitlines(True))[:5])),
             kept.name,
         )
+    return read
 
 
 def _insert_around_damage(connection: Connection, run_id: str, lines: list[bytes], first: int = 1) -> list[int]:
@@ -174,14 +194,14 @@ def _insert_around_damage(connection: Connection, run_id: str, lines: list[bytes
     return earlier + _insert_around_damage(connection, run_id, lines[half:], first + half)
 
 
-def _insert(connection: Connection, run_ids: list[str], pieces: Iterable[bytes | memoryview]) -> bool:
+def _insert(connection: Connection, run_ids: list[str], pieces: Iterable[bytes]) -> bool:
     """Returns False, with nothing inserted, if a line is not an event."""
     # A copy, since a journal may be growing, and DuckDB reads `*` and `[` in a path as a pattern.
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "events.jsonl")
         with copy.open("wb") as file:
-            file.writelines(pieces)
-        parameters = {"runs": ",".join(run_ids), "path": str(copy), "longest": copy.stat().st_size + 1024}
+            longest = max(map(file.write, pieces), default=0)
+        parameters = {"runs": ",".join(run_ids), "path": str(copy), "longest": longest + 1024}
         connection.begin()
         try:
             connection.execute(database.sql_file("read_journal.sql"), parameters)

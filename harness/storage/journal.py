@@ -161,6 +161,7 @@ class Journal:
             ) from self._failure
 
     def close(self) -> None:
+        self.in_the_log = frozenset()
         self.flush()
         self._file.close()
         self._lock.release()

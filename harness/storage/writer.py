@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
@@ -15,11 +16,11 @@ from pydantic_core import from_json, to_json
 
 from harness.encoding import MEGABYTE
 from harness.errors import CassetteError
-from harness.events import CASSETTE_FORMAT, Origin, run_digest, worst
+from harness.events import CASSETTE_FORMAT, Origin, Status, run_digest, worst
 from harness.storage import git, layout
 from harness.storage.cassette import Cassette
 from harness.storage.compacting import Compactor, may_shrink
-from harness.storage.format import CaseKey, CaseLines, Header, parts_folder, stamp_of, untimed
+from harness.storage.format import CaseKey, CaseLines, Header, Stamp, parts_folder, stamp_of, untimed
 from harness.storage.layout import Span, Stored
 
 PART_BYTES = 45 * MEGABYTE
@@ -29,6 +30,19 @@ PLAIN_BYTES = MEGABYTE // 4
 
 _NOTHING = (0, 0)
 _BUFFER = 1 << 18
+
+
+@dataclass(slots=True)
+class _Waiting:
+    """A case without its lines, which stand one after the other in the spool. A run may have a million."""
+
+    status: Status
+    digest: str
+    services: frozenset[str]
+    stamp: Stamp | None
+    start: int
+    case_bytes: int
+    interaction_bytes: int
 
 
 class _Blocks(NamedTuple):
@@ -48,8 +62,9 @@ class CassetteWriter:
             raise CassetteError(f"Cannot write the cassette {path}, which is in git. Name a file with --cassette.")
         self.path = path
         self._in_full = in_full
-        self._cases: dict[CaseKey, tuple[CaseLines, Span, Span]] = {}
-        """Each without its lines, and where those wait."""
+        self._cases: dict[CaseKey, _Waiting] = {}
+        self._service_sets: dict[frozenset[str], frozenset[str]] = {}
+        """One copy of each, for all the cases that have it."""
         self._may_shrink: set[CaseKey] = set()
         self._origins: dict[CaseKey, Origin] = {}
         self._texts: dict[str, Span] = {}
@@ -65,6 +80,7 @@ class CassetteWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._cases.clear()
         with contextlib.suppress(OSError):
             self._spool.close()
 
@@ -72,7 +88,7 @@ class CassetteWriter:
         return key in self._cases
 
     def digest(self, key: CaseKey) -> str | None:
-        return self._cases[key][0].digest if key in self._cases else None
+        return self._cases[key].digest if key in self._cases else None
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
@@ -88,10 +104,13 @@ class CassetteWriter:
     def add(self, case: CaseLines) -> None:
         """A case that is added again takes the place of the first."""
         try:
-            lines = self._put(case.case), self._put(case.interactions)
+            (start, case_bytes), (_, interaction_bytes) = self._put(case.case), self._put(case.interactions)
         except OSError as error:
             raise self._failure(error) from error
-        self._cases[case.key] = (case._replace(case=b"", interactions=b""), *lines)
+        services = self._service_sets.setdefault(case.services, case.services)
+        self._cases[case.key] = _Waiting(
+            case.status, case.digest, services, case.stamp, start, case_bytes, interaction_bytes
+        )
         if may_shrink(case.case, case.interactions):
             self._may_shrink.add(case.key)
 
@@ -110,17 +129,17 @@ class CassetteWriter:
 
         must_show: one case names this run even if none has changed, so that the cassette is known as this run's.
         """
-        own = sorted(key for key, (case, _, _) in self._cases.items() if case.stamp is None)
+        own = sorted(key for key, case in self._cases.items() if case.stamp is None)
         alike = [key for key in own if old.digest(key) == self.digest(key)]
         alike = [key for key in alike if untimed(old.lines(key)) == untimed(self._case(key))]
         for key in alike[1:] if must_show and alike == own else alike:
             before = old.lines(key)
-            self.add(before._replace(services=self._cases[key][0].services, stamp=None))
+            self.add(before._replace(services=self._cases[key].services, stamp=None))
             self._origins[key] = (before.stamp or old.header).origin
 
     def completed(self, header: Header) -> Header:
         """With the status and digest of the cases."""
-        cases = [case for case, _, _ in self._cases.values()]
+        cases = self._cases.values()
         status, digest = worst({case.status for case in cases}), run_digest(case.digest for case in cases)
         return header.model_copy(update={"format": CASSETTE_FORMAT, "status": status, "digest": digest, "parts": []})
 
@@ -155,11 +174,11 @@ class CassetteWriter:
         stamps: dict[tuple[frozenset[str], int], bytes] = {}
         shared: set[str] = set()
         for key in sorted(self._cases, key=layout.place_of):
+            case = self._cases[key]
             if key in split:
-                case, (line, interactions, texts) = self._cases[key][0], compactor.settle(self._get(split[key]))
+                line, interactions, texts = compactor.settle(self._get(split[key]))
             else:
-                case, texts = self._case(key), None
-                line, interactions = case.case, case.interactions
+                (line, interactions), texts = self._lines(case), None
             stored = Stored(interactions.count(b"\n") + bool(interactions), texts)
             if len(line) + len(interactions) > PART_BYTES and not self._in_full:
                 whole = b"\n".join((line, interactions)).decode()
@@ -177,7 +196,8 @@ class CassetteWriter:
             yield _Blocks(text=self._put(layout.text_block(name, self._get(self._texts[name]))))
 
     def _split_cases(self, compactor: Compactor) -> dict[CaseKey, Span]:
-        if self._in_full or sum(line[1] + calls[1] for _, line, calls in self._cases.values()) < PLAIN_BYTES:
+        size = sum(case.case_bytes + case.interaction_bytes for case in self._cases.values())
+        if self._in_full or size < PLAIN_BYTES:
             return {}
         cases = (self._case(key) for key in self._cases if key in self._may_shrink)
         return {case.key: self._put(compactor.split(case.case, case.interactions)) for case in cases}
@@ -194,11 +214,13 @@ class CassetteWriter:
         return layout.file_chunks(layout.header_fields(header, has_cases=bool(self._cases)), cases, texts, interactions)
 
     def _case(self, key: CaseKey) -> CaseLines:
-        case, line, interactions = self._cases[key]
-        try:
-            return case._replace(case=self._get(line), interactions=self._get(interactions))
-        except OSError as error:
-            raise self._failure(error) from error
+        case = self._cases[key]
+        with self._explained():
+            return CaseLines(key, case.status, case.digest, *self._lines(case), case.services, case.stamp)
+
+    def _lines(self, case: _Waiting) -> tuple[bytes, bytes]:
+        both = self._get((case.start, case.case_bytes + case.interaction_bytes))
+        return both[: case.case_bytes], both[case.case_bytes :]
 
     def _put(self, content: bytes) -> Span:
         self._size += self._spool.write(content)
