@@ -20,7 +20,7 @@ from harness.clock import new_event_loop
 T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
 
-_MOST_GATHERED = 8
+_MOST_GATHERED = 4
 """With no limit, cases would move in a convoy: the server idle while we work, and we while it does."""
 
 _NOT_BLOCKING = object()
