@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
-import signal
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, Protocol, Unpack
@@ -21,6 +19,7 @@ from harness.run.plan import Plan, RunOptions, plan_record, plan_replay, plan_re
 from harness.run.result import CaseResult, RunResult
 from harness.run.run import Run
 from harness.run.selection import Selection
+from harness.run.signals import on_first_signal
 from harness.suite import CaseData, CaseFunction, Suite, is_a_program, load_suite, own_copy
 
 
@@ -125,7 +124,12 @@ def execute(plan: Plan, *watchers: Watcher) -> RunResult:
                     f"A task of the suite ended the run: {describe_exception(error)}. `harness resume` finishes it."
                 ) from error
 
-    with _stopping_on_signals(stops):
+    def stop(_: int) -> None:
+        if not stops:
+            raise KeyboardInterrupt
+        stops[0]()
+
+    with on_first_signal(stop):
         if running_loop() is None:
             return run()
         with ThreadPoolExecutor(1) as thread:
@@ -220,31 +224,3 @@ async def _run_cases(run: Run, function: CaseFunction, selection: Selection) -> 
 
 async def _run_function(function: CaseFunction, case: CaseData, ctx: Context) -> object:
     return await function(ctx, own_copy(case))
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(stops: list[Callable[[], object]]) -> Iterator[None]:
-    """The first signal stops the run in good order. A second gets the usual treatment."""
-    numbers = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    # Under nohup a hang-up is ignored, and must stay so.
-    numbers = [n for n in numbers if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN]
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    before = {number: signal.getsignal(number) for number in numbers}
-
-    def restore() -> None:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
-
-    def stop(*_: object) -> None:
-        restore()
-        if not stops:
-            raise KeyboardInterrupt
-        stops[0]()
-
-    for number in numbers:
-        signal.signal(number, stop)
-    try:
-        yield
-    finally:
-        restore()

@@ -111,9 +111,8 @@ def _carry_over(old: Cassette, key: CaseKey, writer: CassetteWriter, header: Hea
 
 def _difference(theirs: Header, ours: Header) -> str | None:
     """What keeps the cases of two runs from sharing a cassette."""
-    for field in ("suite", "seed", "repeat", "settings"):
-        if getattr(theirs.recipe, field) != getattr(ours.recipe, field):
-            return field
+    if field := theirs.recipe.difference_from(ours.recipe):
+        return field
     for name in theirs.services.keys() & ours.services.keys():
         if theirs.services[name].get("model") != ours.services[name].get("model"):
             return f"the model of {name}"

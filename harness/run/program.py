@@ -8,8 +8,7 @@ import shlex
 import shutil
 import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -21,6 +20,7 @@ from harness.integrations.place import current, standing_at
 from harness.integrations.proxy import HOW_TO_POINT, Proxy
 from harness.run.case import Case
 from harness.run.ending import mistake
+from harness.run.signals import on_first_signal
 from harness.run.trace import open_for_replay
 from harness.services.process import attached
 from harness.services.secrets import MASK, Secrets
@@ -173,7 +173,7 @@ async def _run_attached(command: Sequence[str], environment: dict[str, str]) -> 
         def forward(number: int) -> None:
             child.tell_to_end(None if number == signal.SIGINT and _has_the_terminal() else number)
 
-        stack.enter_context(_on_a_signal(forward, interrupts=True))
+        stack.enter_context(on_first_signal(forward, passes_on=True))
         ended = asyncio.ensure_future(asyncio.to_thread(child.wait))
         try:
             return await asyncio.shield(ended)
@@ -185,7 +185,7 @@ async def _run_attached(command: Sequence[str], environment: dict[str, str]) -> 
 async def _serve(_: Context, data: dict[str, Any]) -> None:
     cases, loop, ended = _Cases(), asyncio.get_running_loop(), asyncio.Event()
     is_replay = cases.own.run.plan.policy.replay
-    with _on_a_signal(lambda _: loop.call_soon_threadsafe(ended.set), interrupts=False):
+    with on_first_signal(lambda _: loop.call_soon_threadsafe(ended.set)):
         async with Proxy(cases.own, port=data["port"], join=cases.join) as proxy:
             settings = (
                 f"OPENAI_BASE_URL={proxy.url}/v1 ANTHROPIC_BASE_URL={proxy.url} GOOGLE_GEMINI_BASE_URL={proxy.url}"
@@ -196,32 +196,6 @@ async def _serve(_: Context, data: dict[str, Any]) -> None:
     if not proxy.calls and not is_replay:
         raise mistake(f"No call came through the proxy. Start the program with {settings}")
     cases.close()
-
-
-@contextlib.contextmanager
-def _on_a_signal(act: Callable[[int], object], *, interrupts: bool) -> Iterator[None]:
-    """Acts on the first of the signals that would interrupt the run, before that or in place of it."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in signal.Signals if is_main and number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    before = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
-
-    def restore() -> None:
-        while before:
-            signal.signal(*before.popitem())
-
-    def handle(number: int, frame: Any) -> None:
-        interrupt = before[signal.Signals(number)]
-        restore()
-        act(number)
-        if interrupts:
-            interrupt(number, frame)
-
-    for number in before:
-        signal.signal(number, handle)
-    try:
-        yield
-    finally:
-        restore()
 
 
 def _has_the_terminal() -> bool:

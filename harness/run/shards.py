@@ -99,9 +99,8 @@ def _common_header(shards: Sequence[Cassette]) -> Header:
         if number in seen:
             raise HarnessError(f"Shard {number}/{of} is given twice: as {seen[number]} and as {shard.path}.")
         seen[number] = shard.path
-        for field in ("suite", "seed", "repeat", "settings", "only"):
-            if getattr(theirs, field) != getattr(recipe, field):
-                raise HarnessError(f"{first.path} and {shard.path} are of different runs: they differ in {field}.")
+        if field := theirs.difference_from(recipe) or (theirs.only != recipe.only and "only"):
+            raise HarnessError(f"{first.path} and {shard.path} are of different runs: they differ in {field}.")
         for name, facts in shard.header.services.items():
             known, where = services.setdefault(name, (facts, shard.path))
             if known != facts:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import http.cookiejar
 import json
+import os
 import select
 import socket
 import socketserver
@@ -22,6 +23,7 @@ import trustme
 
 from harness.scripted import Raw, ScriptedServer
 from tests.interop.stories import everything_stored, messages, write_suite
+from tests.support import ECHO_SUITE
 
 ASKED = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
 
@@ -139,9 +141,28 @@ class _Relay(socketserver.StreamRequestHandler):
             else:
                 kept = [line for line in lines[1:] if not line.lower().startswith(b"proxy-")]
                 onward.sendall(f"{method} {parts.path} {version}\r\n".encode() + b"".join(kept) + b"\r\n")
-            other = {self.connection: onward, onward: self.connection}
-            while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
-                other[ready].sendall(data)
+            _carry(self.connection, onward)
+
+
+class _Socks(socketserver.StreamRequestHandler):
+    """SOCKS 5 with no password. It takes every host's name for this machine."""
+
+    rbufsize = 0
+
+    def handle(self):
+        self.rfile.read(self.rfile.read(2)[1])
+        self.wfile.write(b"\5\0")
+        host, port = self.rfile.read(self.rfile.read(5)[4]), int.from_bytes(self.rfile.read(2))
+        self.server.relayed.append(host)
+        with socket.create_connection(("127.0.0.1", port)) as onward, contextlib.suppress(ConnectionError):
+            self.wfile.write(b"\5\0\0\1" + bytes(6))
+            _carry(self.connection, onward)
+
+
+def _carry(one, another):
+    other = {one: another, another: one}
+    while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+        other[ready].sendall(data)
 
 
 @pytest.fixture
@@ -189,6 +210,17 @@ def test_a_clients_proxy_carries_its_requests_and_its_password_is_in_no_file(pro
     proxy.relayed.clear()
     project.run("replay", "existing.py")
     assert not proxy.relayed
+
+
+def test_a_socks_proxy_in_the_environment_carries_a_recording(project, server, proxy):
+    proxy.RequestHandlerClass = _Socks
+    project.write("echo.py", ECHO_SUITE)
+    env = {name: "" for name in os.environ if name.lower().endswith("_proxy")} | {
+        "all_proxy": f"socks5://127.0.0.1:{proxy.server_address[1]}",
+        "HARNESS_BASE_URL": f"http://model.invalid:{server.port}/v1",
+    }
+    assert "12 passed" in project.spawn("record", "echo.py", env=env).stdout
+    assert set(proxy.relayed) == {b"model.invalid"}
 
 
 def test_a_proxy_that_is_down_blocks_the_case_and_is_not_bypassed(project, server):
