@@ -280,7 +280,9 @@ class Run:
         case = CaseResult(self.journal.append(finished), events)
         self.journal.check()
         self._free_memory(events)
-        self._digests.append(digest)
+        # As recorded, it shares the cassette's string: a run may keep a million.
+        as_recorded = self._recorded_digests and self._recorded_digests[-1] == digest
+        self._digests.append(self._recorded_digests[-1] if as_recorded else digest)
         self._statuses.add(status)
         if self._writer:
             self._writer.add(case_lines(*case))

@@ -79,7 +79,7 @@ class Cassette:
         entries = self._cases.values()
         self.calls = sum(entry.stored.calls for entry in entries)
         is_compacted = any(entry.stored.texts is not None for entry in entries)
-        self.is_large = is_compacted or sum(entry.interactions[1] for entry in entries) > 4 * MEGABYTE
+        self.is_large = is_compacted or sum(entry.calls_bytes for entry in entries) > 4 * MEGABYTE
 
     def __enter__(self) -> Self:
         return self
@@ -173,12 +173,13 @@ class Cassette:
     def _case_bytes(self, entry: Entry) -> bytes:
         if entry.stored.pieces:
             return self._joined(entry.stored.pieces)[0]
-        return layout.read_span(entry.file, entry.case) + b"}"
+        return layout.read_span(entry.file, (entry.case_start, entry.case_bytes)) + b"}"
 
     def _call_bytes(self, entry: Entry) -> bytes:
         if entry.stored.pieces:
             return self._joined(entry.stored.pieces)[2]
-        return b"{%b}" % layout.read_span(entry.file, entry.interactions) if entry.stored.calls else b""
+        span = entry.calls_start, entry.calls_bytes
+        return b"{%b}" % layout.read_span(entry.file, span) if entry.stored.calls else b""
 
     def _joined(self, pieces: list[str]) -> tuple[bytes, bytes, bytes]:
         return "".join(map(self._text, pieces)).encode().partition(b"\n")

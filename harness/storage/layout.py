@@ -30,6 +30,7 @@ import hashlib
 import io
 import os
 import re
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -128,15 +129,19 @@ def file_chunks(
 
 @dataclass(slots=True)
 class Entry:
+    """One for each of perhaps a million cases, so its spans are not objects of their own."""
+
     status: Status
     digest: str
     stamp: Stamp | None
     """Format 1 has none."""
     stored: Stored
     file: IO[bytes]
-    case: Span
+    case_start: int
+    case_bytes: int
     """Without its closing brace."""
-    interactions: Span = (0, 0)
+    calls_start: int = 0
+    calls_bytes: int = 0
     """Without the first and the last brace, in any format."""
 
 
@@ -169,7 +174,8 @@ class Index:
                 raise Edited(f"the calls of {name.decode().strip()[1:-1]} are repeated, or their case is gone")
             key, so_far, check = sums.pop(name)
             _check_sum(key, _summed(lines, so_far), check)
-            self.cases[key].interactions = start + len(name), sum(map(len, lines)) - len(name) - 1
+            entry = self.cases[key]
+            entry.calls_start, entry.calls_bytes = start + len(name), sum(map(len, lines)) - len(name) - 1
         for case in sums.values():
             _check_sum(*case)
 
@@ -190,7 +196,7 @@ class Index:
                 forms[form] = Stored(**from_json(b"{%b}" % form))
             status, digest = _status(ending[1].decode()), ending[2].decode()
             span = start, len(name) + findings.rindex(b",")
-            self.cases[key] = Entry(status, digest, self.stamps.get(stamp), forms[form], self.file, span)
+            self.cases[key] = Entry(status, digest, self.stamps.get(stamp), forms[form], self.file, *span)
         return sums
 
     def _read_texts(self) -> None:
@@ -210,7 +216,7 @@ class Index:
             if (key := key_of(case)) in cases:
                 raise ValueError(f"case {key[0]!r} is repeated")
             span = start, len(line) - 1
-            cases[key] = Entry(_status(case["status"]), case["digest"], None, _NO_CALLS, self.file, span)
+            cases[key] = Entry(_status(case["status"]), case["digest"], None, _NO_CALLS, self.file, *span)
         previous, first = None, 0
         for start, line in self._lines_until(_CLOSING):
             key = interaction_key(from_json(line := line.rstrip(b","), cache_strings="keys"))
@@ -219,7 +225,8 @@ class Index:
                 if entry.stored.calls:
                     raise ValueError("a case's calls are not together")
                 previous, first = key, start + 1
-            entry.stored, entry.interactions = Stored(entry.stored.calls + 1), (first, start + len(line) - 1 - first)
+            entry.stored = Stored(entry.stored.calls + 1)
+            entry.calls_start, entry.calls_bytes = first, start + len(line) - 1 - first
 
     def _lines_until(self, end: bytes) -> Iterator[tuple[int, bytes]]:
         offset = self.file.tell()
@@ -260,7 +267,7 @@ def key_of(case: dict[str, Any]) -> CaseKey:
 def _status(text: Any) -> Status:
     if text not in STATUSES:
         raise ValueError(f"{text!r} is no status")
-    return cast(Status, text)
+    return cast(Status, sys.intern(text))
 
 
 def _check_sum(key: CaseKey, found: int, check: bytes) -> None:
