@@ -171,6 +171,35 @@ def test_artifacts_stay_inside_their_folder_whatever_a_case_is_called(project):
     assert written == {"../up": Path("out/inner"), "plain": Path("out/inner")}
 
 
+def export(project, sql, expect=0):
+    suite = harness.Suite("s", cases=[{"id": "one"}], exports={"lines.txt": sql})
+
+    @suite.case
+    async def case(ctx, case):
+        ctx.artifact("lines.txt", "replaced by the export")
+        ctx.artifact("notes.txt", "kept")
+
+    harness.record(suite)
+    return project.harness("export", "latest", "--artifacts", "out", expect=expect)
+
+
+def test_a_suites_export_is_written_whole_or_leaves_the_earlier_file(project):
+    export(project, "SELECT case_id || n FROM cases, range(3000) t(n) WHERE run_id = getvariable('run') ORDER BY n")
+    whole = "".join(f"one{n}\n" for n in range(3000))
+    assert (project.read("out/lines.txt"), project.read("out/notes.txt")) == (whole, "kept")
+
+    fails_late = "SELECT if(n = 900000, error('too late'), n) FROM range(1000000) t(n)"
+    assert "too late" in export(project, fails_late, expect=2).stderr
+    assert "The query failed" in export(project, "FROM read_text('out/notes.txt')", expect=2).stderr
+    assert project.read("out/lines.txt") == whole
+
+
+def test_an_export_that_needs_more_than_the_frugal_memory_is_still_written(project):
+    listed = export(project, "SELECT len(list(n)) FROM range(30000000) t(n)").stdout.split()
+    assert listed == ["out/notes.txt", "out/lines.txt"]
+    assert project.read("out/lines.txt") == "30000000\n"
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -15,7 +16,7 @@ from harness.errors import HarnessError
 from harness.events import CaseEvent, CaseFinished, Facts, Recipe, RunInfo
 from harness.storage.database import Connection, frugally, sql_file
 from harness.storage.format import CaseKey, CaseLines, Header, case_lines
-from harness.storage.log import Log
+from harness.storage.log import Log, in_batches
 from harness.storage.writer import CassetteWriter, write_atomically
 
 # Cases that ran together have their bodies together, so each slice of some 40,000 events reads little of the log.
@@ -126,25 +127,34 @@ def export_artifacts(log: Log, run_id: str, folder: Path) -> list[Path]:
     The suite's own `exports` take the place of artifacts with the same name.
     """
     exports = log.info(run_id).recipe.exports
-    written: list[Path] = []
 
-    def write(name: str, chunks: Iterable[str]) -> None:
+    def write(name: str, chunks: Iterable[str]) -> Path:
         path = folder.joinpath(*map(_file_name, re.split(r"[/\\]", name)))
         write_output(path, (chunk.encode() for chunk in chunks))
-        written.append(path)
+        return path
 
-    artifacts = log.stream(_ARTIFACTS, {"run": run_id, "replaced": list(exports)})
+    def write_artifacts(_: Connection) -> list[Path]:
+        artifacts = log.stream(_ARTIFACTS, {"run": run_id, "replaced": list(exports)})
+        return [write(name, chunks) for name, chunks in _files(artifacts)]
+
+    def write_export(name: str, _: Connection) -> Path:
+        rows = in_batches(log.connection.execute("FROM query(?)", [exports[name]]))
+        return write(name, (f"{row[0]}\n" for row in rows))
+
+    written = frugally(log.connection.cursor, write_artifacts)
+    with log.confined({"run": run_id}):
+        return written + [frugally(log.connection.cursor, partial(write_export, name)) for name in exports]
+
+
+def _files(artifacts: Iterable[dict[str, Any]]) -> Iterator[tuple[str, Iterable[str]]]:
     for name, rows in groupby(artifacts, key=itemgetter("name")):
         if name.endswith(".jsonl"):
-            write(name, (row["content"].rstrip("\n") + "\n" for row in rows))
+            yield name, (row["content"].rstrip("\n") + "\n" for row in rows)
             continue
         for (case_id, repeat), versions in groupby(rows, key=itemgetter("case_id", "repeat")):
             *_, last = versions
             case_folder = _file_name(case_id) + (f".repeat-{repeat}" if repeat else "")
-            write(f"{case_folder}/{name}" if last["shared"] else name, [last["content"]])
-    for name, sql in exports.items():
-        write(name, (f"{row[0]}\n" for row in log.query(sql, run=run_id).rows))
-    return written
+            yield f"{case_folder}/{name}" if last["shared"] else name, [last["content"]]
 
 
 def _file_name(text: str) -> str:

@@ -31,6 +31,11 @@ def column_names(result: Connection) -> list[str]:
     return [column[0] for column in result.description]
 
 
+def in_batches(result: Connection) -> Iterator[tuple[Any, ...]]:
+    while batch := result.fetchmany(1024):
+        yield from batch
+
+
 class Log:
     """An open log. It keeps runs from folding their journals, so close it soon."""
 
@@ -82,8 +87,7 @@ class Log:
         """As `select`, a row at a time."""
         with self.connection.cursor() as cursor:
             columns = column_names(cursor.execute(sql, parameters))
-            while batch := cursor.fetchmany(1024):
-                yield from (dict(zip(columns, row, strict=True)) for row in batch)
+            yield from (dict(zip(columns, row, strict=True)) for row in in_batches(cursor))
 
     def query(self, sql: str, /, **variables: object) -> Rows:
         """Runs anyone's SQL: one SELECT that can write nothing and read no file. It sees `getvariable(name)`."""
