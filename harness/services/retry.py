@@ -280,7 +280,8 @@ class Line:
 
         def is_spent(state: "RetryCallState") -> bool:
             nonlocal answers_seen, own_failures, crowded_out
-            if self._answers != answers_seen:
+            others_were_answered = self._answers != answers_seen
+            if others_were_answered:
                 # Under a rate limit, one call of many would otherwise be unlucky every time.
                 if _error_of(state).status == 429 and crowded_out < RETRIES:
                     crowded_out += 1
@@ -292,7 +293,8 @@ class Line:
             now = monotonic()
             if own_failures >= RETRIES or now >= (self._failing_since or now) + self._settings.wait:
                 return True
-            self._say_waiting(self._settings.wait, _error_of(state))
+            if not others_were_answered:
+                self._say_waiting(self._settings.wait, _error_of(state))
             return False
 
         return is_spent

@@ -213,6 +213,30 @@ def test_wait_rides_out_a_cold_start(project, server, echo, caplog):
     assert caplog.text.count("Waiting up to 120 s for the endpoint 'default'") == 2
 
 
+def test_a_failure_that_an_answer_overtakes_announces_no_second_wait(server, outcome, caplog):
+    held, overtaken = threading.Event(), threading.Event()
+    tries = itertools.count(1)
+
+    def loading(asked):
+        if asked.prompt == "late" or (tried := next(tries)) > 10:
+            return "fine"
+        if tried == 10:
+            held.set()
+            overtaken.wait(30)
+        return error(503, "Loading model")
+
+    async def early_and_late(ctx):
+        early = asyncio.ensure_future(ctx.chat("early"))
+        await asyncio.to_thread(held.wait, 30)
+        await ctx.chat("late")
+        overtaken.set()
+        return (await early).text
+
+    server.script = loading
+    assert outcome(early_and_late, wait="2m") == "fine"
+    assert caplog.text.count("Waiting up to 120 s") == 1
+
+
 def test_wait_ends(project, server, echo):
     server.stop()
     began = time.monotonic()
