@@ -112,7 +112,7 @@ TESTS = """
     @pytest.fixture(autouse=True)
     def impatient(cell, monkeypatch):
         if cell["failure"] == "hang" and os.path.exists("hanging"):
-            monkeypatch.setenv("HARNESS_TIMEOUT", "0.3")
+            monkeypatch.setenv("HARNESS_TIMEOUT", "1")
 
     @pytest.mark.parametrize("cell", CELLS, ids=lambda cell: cell["id"])
     async def test_cell(ctx, cell):
@@ -173,7 +173,8 @@ def test_a_failure_ends_every_case_alike_and_leaves_no_trace_in_what_is_reused(p
     assert before
 
     table.fail(lambda _: failure)
-    patience = ("--timeout", "1" if failure == "hang" else "60")
+    # Longer than a pause of this process, in which a request would time out before it is sent.
+    patience = ("--timeout", "4" if failure == "hang" else "60")
     # A refused key stops a run at its first case, so each of those cells has a run of its own.
     selections = [("--only", name) for name in table.servers] if failure == "401" else [at_once]
     for selection in selections:
