@@ -73,6 +73,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `harness --help` and unrelated pytest runs import nothing heavy.
+# Not by `lazy import`: freezegun reads every module's names, and would import them all under its frozen clock.
 _HOMES = {
     "errors": "Blocked Diverged Exhausted FunctionFailed HarnessError InputError InvalidReply Refused Rejected",
     "run.execute": "record replay resume",

@@ -45,11 +45,11 @@ def with_sorted_sets(value: Any, converted: Any) -> Any:
     if type(converted) not in (list, dict):
         return converted
     if isinstance(value, set | frozenset):
-        return sorted(map(with_sorted_sets, value, converted), key=dumps)
+        return sorted(map(with_sorted_sets, value, converted, strict=True), key=dumps)
     if isinstance(value, list | tuple) and type(converted) is list and len(value) == len(converted):
-        return list(map(with_sorted_sets, value, converted))
-    if isinstance(value, dict) and type(converted) is dict and len(value) == len(converted):
-        return dict(zip(converted, map(with_sorted_sets, value.values(), converted.values()), strict=True))
+        return list(map(with_sorted_sets, value, converted, strict=True))
+    if isinstance(value, dict | frozendict) and type(converted) is dict and len(value) == len(converted):
+        return dict(zip(converted, map(with_sorted_sets, value.values(), converted.values(), strict=True), strict=True))
     fields = getattr(type(value), "__pydantic_fields__", {})
     if getattr(value, "__pydantic_root_model__", False):
         return with_sorted_sets(value.root, converted)
@@ -82,7 +82,7 @@ def dumps(value: object, *, sort_keys: bool = False, ascii_only: bool = False) -
         except _HoldsVectors:
             with contextlib.suppress(ValueError, RecursionError):
                 return _around_vectors(value)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             pass
     return storable((_SORTED if sort_keys else _ORDERED).encode(value))
 
@@ -130,7 +130,7 @@ def reread(text: str | bytes) -> Any:
     """Parses JSON that is known to be within the limits, such as what `dumps` wrote."""
     try:
         return from_json(text, cache_strings="keys")
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         # The quick parser refuses some of what servers send, such as lone surrogates, and explains less.
         return json.loads(text)
 

@@ -77,7 +77,7 @@ class FunctionFailed(Exception):
 
 
 class CaseStopped(BaseException):
-    status: ClassVar["Status"]
+    status: ClassVar[Status]
 
 
 class Blocked(CaseStopped):
@@ -105,4 +105,4 @@ class Refused(CaseStopped):
         """Whether other calls would meet the same fault, as with a wrong key, so that nothing more should be sent."""
 
 
-STOPS: dict["Status", type[CaseStopped]] = {stop.status: stop for stop in (Blocked, Diverged, Refused)}
+STOPS: dict[Status, type[CaseStopped]] = {stop.status: stop for stop in (Blocked, Diverged, Refused)}

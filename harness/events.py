@@ -76,7 +76,7 @@ class Recipe(Frozen):
     judge: str | None = Field(default=None, exclude_if=operator.not_)
     """The model that judges where the judge's own settings name none."""
 
-    def difference_from(self, other: "Recipe") -> str | None:
+    def difference_from(self, other: Recipe) -> str | None:
         """The first field that keeps the cases of two runs from being those of one."""
         fields = ("suite", "seed", "repeat", "settings")
         return next((field for field in fields if getattr(self, field) != getattr(other, field)), None)

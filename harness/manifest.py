@@ -141,6 +141,6 @@ def _mentions_a_key(file: str) -> bool:
     try:
         with open(file, encoding="utf-8-sig") as opened:
             text = opened.read().replace("-", "_")
-    except (ValueError, OSError):
+    except ValueError, OSError:
         return True  # `harness_table` words the error.
     return "harness" in text and any(key in text for key in MANIFEST_KEYS)

@@ -63,7 +63,7 @@ def same(expected: object, actual: object) -> bool:
     if isinstance(expected, Mapping) and isinstance(actual, Mapping):
         return expected.keys() == actual.keys() and all(same(expected[key], actual[key]) for key in expected)
     if isinstance(expected, list | tuple) and isinstance(actual, list | tuple):
-        return len(expected) == len(actual) and all(map(same, expected, actual))
+        return len(expected) == len(actual) and all(map(same, expected, actual, strict=True))
     return isinstance(expected, bool) == isinstance(actual, bool) and bool(expected == actual)
 
 
@@ -72,7 +72,7 @@ def expected_text(expected: object) -> str:
 
 
 def _with_matchers_written(value: object) -> object:
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: _with_matchers_written(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_with_matchers_written, value))

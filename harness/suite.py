@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAliasType, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -24,12 +24,11 @@ from harness.tables.fields import Fields
 
 CaseData = Mapping[str, Any]
 CaseFunction = Callable[[Context, Any], Awaitable[object]]
-F = TypeVar("F", bound=CaseFunction)
 
 COMMAND, SERVE = "-- ", "serve --port "
 """How the reference begins of a suite that was made for a command, or for the proxy alone."""
 
-_MUTABLE = frozenset({dict, list, set})
+_MUTABLE = frozenset({dict, frozendict, list, set})
 _SECRET = re.compile(r"pydantic\.types\.Secret")
 
 
@@ -81,7 +80,7 @@ class Suite:
             raise InputError(f"The suite name {name!r} names its cassette: use letters, digits, '-', '_' and '.'.")
         if not (isinstance(settings, type) and issubclass(settings, BaseModel)):
             raise InputError(f"The settings of suite {name!r} must be a subclass of pydantic's BaseModel.")
-        if hidden := [key for key, field in settings.model_fields.items() if _SECRET.search(repr(field.annotation))]:
+        if hidden := [key for key, field in settings.model_fields.items() if _SECRET.search(_spelt(field.annotation))]:
             raise InputError(
                 f"The setting {hidden[0]} of suite {name!r} is a secret, but settings are stored in the cassette. "
                 "Read it from the environment."
@@ -104,7 +103,7 @@ class Suite:
         # A run reads its cases twice: once to check them, once to run them.
         self._cases = list(cases) if isinstance(cases, Iterator) else cases
 
-    def case(self, function: F) -> F:
+    def case[F: CaseFunction](self, function: F) -> F:
         """Registers the function that runs each case."""
         is_async = inspect.iscoroutinefunction(function)
         if not is_async:
@@ -129,7 +128,7 @@ class Suite:
             return _stored(self.settings_from(given))
         # A list or an object may have been typed as JSON, and a list with commas.
         for name, value in given.items():
-            if isinstance(value, str) and re.search(r"\b(list|tuple|set|dict)\[", str(fields[name].annotation)):
+            if isinstance(value, str) and re.search(r"\b(list|tuple|set|dict)\[", _spelt(fields[name].annotation)):
                 try:
                     given[name] = json.loads(value) if value.startswith(("[", "{")) else value.split(",")
                 except ValueError as error:
@@ -169,6 +168,8 @@ def own_copy(case: Any) -> Any:
             if type(value) in _MUTABLE:
                 copy[key] = own_copy(value)
         return copy
+    if kind is frozendict:
+        return frozendict(own_copy(dict(case)))
     if kind is list:
         return [own_copy(item) if type(item) in _MUTABLE else item for item in case]
     return set(case) if kind is set else case
@@ -176,6 +177,16 @@ def own_copy(case: Any) -> Any:
 
 def _is_storable(text: str) -> bool:
     return text.isascii() or not re.search("[\ud800-\udfff]", text)
+
+
+def _spelt(annotation: object) -> str:
+    """A type as text, with what the names of `type` statements in it stand for."""
+    types = [annotation]
+    for each in types:  # The list grows.
+        alias = get_origin(each) or each
+        inner = [*get_args(each), *([alias.__value__] if isinstance(alias, TypeAliasType) else [])]
+        types += [found for found in inner if found not in types]
+    return " ".join(map(repr, types))
 
 
 def _stored(settings: BaseModel) -> dict[str, Any]:

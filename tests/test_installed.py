@@ -1,4 +1,4 @@
-"""What any installation must do. It needs only the package, so .ci/other-versions runs it on other versions too."""
+"""What any installation must do. It needs only the package, so .ci/oldest-versions runs it with nothing else."""
 
 import os
 import subprocess

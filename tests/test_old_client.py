@@ -1,7 +1,6 @@
 """The log is a public interface, and people open it with whichever DuckDB they have."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -33,22 +32,21 @@ print(json.dumps([duckdb.__version__, found]))
 """
 
 
-def read_with(path):
-    environment = os.environ | {"PYTHONPATH": path}
-    done = subprocess.run([sys.executable, "-c", READ_EVERYTHING], env=environment, capture_output=True, text=True)
+def read_with(python):
+    done = subprocess.run([python, "-c", READ_EVERYTHING], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
 def test_duckdb_1_4_reads_every_view_and_macro_as_the_newest_does(project):
-    old_client = need("TEST_OLD_DUCKDB", "a folder made by `pip install --target FOLDER duckdb==1.4.2`")
+    old_client = need("TEST_OLD_DUCKDB", "the path of a Python that has duckdb 1.4.2")
     for demo in bundled_manifest().demos:
         project.harness("demo", demo)
     script = "".join(file.read_text() for file in view_files())
     macros = re.findall(r"^CREATE OR REPLACE MACRO (\w+)\((.*?)\) AS TABLE", script, re.MULTILINE)
     required = [(name, [word for word in listed.split(", ") if word.isidentifier()]) for name, listed in macros]
     project.write("macros.json", json.dumps(required))
-    (version, old), (_, new) = read_with(old_client), read_with("")
+    (version, old), (_, new) = read_with(old_client), read_with(sys.executable)
     assert version == "1.4.2"
     assert len(macros) > 10
     assert [source for source, rows in new.items() if type(rows) is not int] == []

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from annotationlib import Format
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,7 +23,7 @@ def signature(name: str, function: Any) -> str:
         parameter.replace(annotation=parameter.empty, default=_Shown(parameter.default))
         if parameter.default is not parameter.empty
         else parameter.replace(annotation=parameter.empty)
-        for parameter in inspect.signature(function).parameters.values()
+        for parameter in inspect.signature(function, annotation_format=Format.STRING).parameters.values()
         if parameter.name != "self"
     ]
     waits = "await " if inspect.iscoroutinefunction(function) else ""

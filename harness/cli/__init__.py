@@ -83,7 +83,7 @@ class Commands(click.Group):
         except CaseStopped as stop:
             _print_error(str(stop))
             _exit(ctx, stop.status)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+        except click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError:
             raise
         except Exception as error:
             if os.environ.get("HARNESS_TRACEBACK"):
@@ -114,7 +114,7 @@ def _listed_project_commands() -> dict[str, dict[str, str]]:
         return {}
 
 
-def _exit(ctx: click.Context, status: "RunStatus") -> NoReturn:
+def _exit(ctx: click.Context, status: RunStatus) -> NoReturn:
     from harness.events import EXIT_CODES
 
     ctx.exit(EXIT_CODES[status])

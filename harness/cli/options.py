@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -15,12 +15,10 @@ from harness.results.rows import FORMATS
 from harness.services.protocols import PROTOCOLS
 from harness.services.protocols.openai_chat import DIALECTS
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 FILE = click.Path(path_type=Path, dir_okay=False)
 
 
-def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+def together[F: Callable[..., Any]](*decorators: Callable[[F], F]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for decorator in reversed(decorators):
             command = decorator(command)

@@ -81,7 +81,7 @@ def print_suite_summary(log: Log, run_id: str, format: str, *, most: int | None 
                 click.echo()
 
 
-def entry_text(entry: "Entry") -> str:
+def entry_text(entry: Entry) -> str:
     step = click.style(for_terminal(f"[{entry.step}] "), dim=True) if entry.step else ""
     lines = ["", step + click.style(for_terminal(entry.heading), fg=COLOURS.get(entry.tone), bold=True)]
     for label, text in entry.passages:
@@ -96,7 +96,7 @@ def entry_text(entry: "Entry") -> str:
 
 
 class _Bar:
-    def __init__(self, progress: "Progress") -> None:
+    def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._task = progress.add_task("", total=None)
         self._counts: Counter[str] = Counter()
@@ -104,14 +104,14 @@ class _Bar:
     def started(self, total: int) -> None:
         self._progress.update(self._task, total=total)
 
-    def case_finished(self, case: "CaseResult") -> None:
+    def case_finished(self, case: CaseResult) -> None:
         self._counts[case.finished.status] += 1
         counts = ", ".join(f"{count} {status}" for status, count in self._counts.items())
         self._progress.update(self._task, advance=1, description=counts)
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[list["Watcher"]]:
+def progress_bar() -> Iterator[list[Watcher]]:
     """On a terminal only."""
     if not sys.stderr.isatty():
         yield []

@@ -197,7 +197,7 @@ def _run(
 def _run_one(
     plan: Plan,
     format: str,
-    report: "JUnit | None",
+    report: JUnit | None,
     fail_under: Fraction | None,
     baseline_id: str | None,
     cluster: str | None,
@@ -231,7 +231,7 @@ def _execute(plan: Plan, cluster: str | None, watchers: list[Watcher]) -> RunRes
 
 
 @contextlib.contextmanager
-def _reporting(junit: Path | None) -> Iterator["JUnit | None"]:
+def _reporting(junit: Path | None) -> Iterator[JUnit | None]:
     if junit is None:
         yield None
         return

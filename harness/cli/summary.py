@@ -50,7 +50,7 @@ def print_group(store: Path, group_id: str, format: str) -> None:
         tell(f"The comparison is left out. {error}")
 
 
-def print_comparison(format: str, log: Log, baseline: str, run_id: str) -> "Tally":
+def print_comparison(format: str, log: Log, baseline: str, run_id: str) -> Tally:
     """A program that reads stdout is given one result, the run's."""
     from harness.cli.diff import print_diff
     from harness.results.diff import tally

@@ -37,12 +37,12 @@ if TYPE_CHECKING:
 
 Method = Callable[..., Any]
 
-_capturing: list["Case"] = []
+_capturing: list[Case] = []
 """Once for each block that is open."""
 
 
 @contextlib.contextmanager
-def capture(case: "Case", endpoint: Endpoint | None, *, records_errors: bool = False) -> Iterator[None]:
+def capture(case: Case, endpoint: Endpoint | None, *, records_errors: bool = False) -> Iterator[None]:
     LIBRARIES.hold(case.run)
     expect_clients(case)
     _capturing.append(case)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from harness.run.case import Case
 
 
-def expect_clients(case: "Case") -> None:
+def expect_clients(case: Case) -> None:
     case.has_clients = True
     THREADS.hold(case.run)
 
@@ -26,7 +26,7 @@ class CaseTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     """For httpx and its fork httpx2, sync and async. It holds nothing that needs closing."""
 
     def __init__(
-        self, case: "Case", endpoint: Endpoint | None, connection: Callable[[], Connection] | None = None
+        self, case: Case, endpoint: Endpoint | None, connection: Callable[[], Connection] | None = None
     ) -> None:
         expect_clients(case)
         self._maker = case
@@ -39,7 +39,7 @@ class CaseTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: Any) -> Any:
         return await answer_httpx_async(self._case(), self._endpoint, request, self._connection)
 
-    def _case(self) -> "Case":
+    def _case(self) -> Case:
         """Code often keeps a client for later cases, so the case that uses it counts before the one that made it."""
         maker, place = self._maker, origin()
         if place and place.branch is None:
@@ -81,19 +81,19 @@ def connection_from(options: dict[str, Any]) -> Callable[[], Connection] | None:
 
 
 def answer_httpx(
-    case: "Case", endpoint: Endpoint | None, request: Any, connection: Callable[[], Connection] | None
+    case: Case, endpoint: Endpoint | None, request: Any, connection: Callable[[], Connection] | None
 ) -> Any:
     return block_on(_answer(case, endpoint, request, request.read(), connection))
 
 
 async def answer_httpx_async(
-    case: "Case", endpoint: Endpoint | None, request: Any, connection: Callable[[], Connection] | None
+    case: Case, endpoint: Endpoint | None, request: Any, connection: Callable[[], Connection] | None
 ) -> Any:
     return await _answer(case, endpoint, request, await request.aread(), connection)
 
 
 async def _answer(
-    case: "Case", endpoint: Endpoint | None, request: Any, content: bytes, connection: Callable[[], Connection] | None
+    case: Case, endpoint: Endpoint | None, request: Any, content: bytes, connection: Callable[[], Connection] | None
 ) -> Any:
     library = httpx if isinstance(request, httpx.Request) else sys.modules["httpx2"]
     # By `items`, since httpx searches all of its headers for each name that is looked up.

@@ -27,7 +27,7 @@ class Answered(NamedTuple):
     content: bytes
 
 
-async def exchange(case: "Case", endpoint: Endpoint | None, http: HttpRequest) -> Answered:
+async def exchange(case: Case, endpoint: Endpoint | None, http: HttpRequest) -> Answered:
     """With an endpoint, what is meant for a model goes there. Anything else goes where its URL says."""
     headers = {
         name: value for name, value in http.headers.items() if name not in _OF_THE_CONNECTION and name[:6] != "proxy-"
@@ -49,7 +49,7 @@ async def exchange(case: "Case", endpoint: Endpoint | None, http: HttpRequest) -
     return Answered(response.status, *web.headers_and_content(response))
 
 
-def _takes(case: "Case", endpoint: Endpoint, asked: ModelRequest) -> bool:
+def _takes(case: Case, endpoint: Endpoint, asked: ModelRequest) -> bool:
     """Another provider's request goes to the endpoint only if that is set to its protocol."""
     if asked.protocol.key_header is None:
         return True
@@ -61,13 +61,13 @@ def _takes(case: "Case", endpoint: Endpoint, asked: ModelRequest) -> bool:
         return False
 
 
-async def _ask_endpoint(case: "Case", endpoint: Endpoint, asked: ModelRequest) -> Response:
+async def _ask_endpoint(case: Case, endpoint: Endpoint, asked: ModelRequest) -> Response:
     route = await case.route(ModelEndpoint, endpoint)
     asked.fields["model"] = asked.fields.get("model") or case.facts(route).get("model")
     return await case.call(route, asked.seeded(endpoint.name), by_a_client=True)
 
 
-async def _ask_web(case: "Case", endpoint: Endpoint | None, http: HttpRequest) -> Response:
+async def _ask_web(case: Case, endpoint: Endpoint | None, http: HttpRequest) -> Response:
     parts = urlsplit(http.url)
     is_from_the_sdk = parts.hostname in _SDK_HOSTS or "OpenAI/" in http.headers.get("user-agent", "")
     if endpoint is None or not is_from_the_sdk:
@@ -80,7 +80,7 @@ async def _ask_web(case: "Case", endpoint: Endpoint | None, http: HttpRequest) -
     return await case.call(await case.route(WebService, endpoint), asked.request(endpoint.name), by_a_client=True)
 
 
-def _was_recorded_as_plain_http(case: "Case", asked: ModelRequest) -> bool:
+def _was_recorded_as_plain_http(case: Case, asked: ModelRequest) -> bool:
     """Cassettes of release 0.1 hold calls so in every protocol but Chat Completions, and keep their digests."""
     if not (case.run.plan.policy.replay and case.recorded):
         return False

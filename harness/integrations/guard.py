@@ -34,7 +34,7 @@ class Connecting(NamedTuple):
     only_looks_up: bool = False
 
     @classmethod
-    def to(cls, method: str, url: str) -> "Connecting":
+    def to(cls, method: str, url: str) -> Connecting:
         parts = urlsplit(url)
         port = parts.port or (443 if parts.scheme == "https" else 80)
         return cls(parts.hostname or "", port, method.upper(), parts.path or "/")

@@ -13,12 +13,11 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.clock import new_event_loop
 
-T = TypeVar("T")
-Work = Callable[[], Coroutine[Any, Any, T]]
+type Work[T] = Callable[[], Coroutine[Any, Any, T]]
 
 _MOST_GATHERED = 4
 """With no limit, cases would move in a convoy: the server idle while we work, and we while it does."""
@@ -118,7 +117,7 @@ def can_await() -> bool:
     return own_loop() is not None or bool(sniffio and sniffio.thread_local.name == "trio")
 
 
-def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
+def block_on[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine that waits through `hand_over` alone, in this thread. A recorded answer needs no loop at all."""
     before = getattr(_this_thread, "blocked_loop", _NOT_BLOCKING)
     _this_thread.blocked_loop = running_loop()
@@ -133,7 +132,7 @@ def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("blocking code cannot await")
 
 
-async def hand_over(work: Work[T]) -> T:
+async def hand_over[T](work: Work[T]) -> T:
     """Runs `work` on the I/O loop, in a copy of the asker's context. Cancelling the asker cancels the work."""
     with _starting:
         io = _io_inbox()
@@ -167,7 +166,7 @@ def _tell(ended: Any, task: asyncio.Task[Any]) -> None:
         ended.set_result(task)
 
 
-async def where_it_can_await(work: Work[T]) -> T:
+async def where_it_can_await[T](work: Work[T]) -> T:
     """For users' async code, whose connections and locks belong to its own loop if it has one."""
     return await (work() if own_loop() else hand_over(work))
 
@@ -176,7 +175,7 @@ def _is_blocking(loop: asyncio.AbstractEventLoop | None) -> bool:
     return getattr(_this_thread, "blocked_loop", _NOT_BLOCKING) is loop
 
 
-async def _under_trio(future: concurrent.futures.Future[T]) -> T:
+async def _under_trio[T](future: concurrent.futures.Future[T]) -> T:
     from anyio import to_thread
 
     return await to_thread.run_sync(future.result, abandon_on_cancel=True)

@@ -26,14 +26,14 @@ class Branch:
     name: str = ""
     prefix: str = ""
     """Begins the position of each of its events."""
-    parent: "Branch | None" = None
+    parent: Branch | None = None
     task: asyncio.Task[Any] | None = None
     events: int = 0
     children: int = 0
 
 
 class Place(NamedTuple):
-    case: "Case"
+    case: Case
     branch: Branch | None
     """None in code that a replay does not answer for: inside a live call, or inside `ctx.unrecorded`."""
     step: str = ""
@@ -144,7 +144,7 @@ def _submit(
     return future
 
 
-def _give_up(case: "Case", future: Future[Any]) -> bool:
+def _give_up(case: Case, future: Future[Any]) -> bool:
     if future.running():
         case.give_up_on_a_thread()
     return type(future).cancel(future)

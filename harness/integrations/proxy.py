@@ -82,7 +82,7 @@ class _Asked(NamedTuple):
 
 class _LiveCall(NamedTuple):
     relay: Relay
-    answer: "asyncio.Future[Answered | None]"
+    answer: asyncio.Future[Answered | None]
 
 
 class Proxy:
@@ -96,11 +96,11 @@ class Proxy:
 
     def __init__(
         self,
-        case: "Case",
+        case: Case,
         environment: Mapping[str, str] = os.environ,
         *,
         port: int = 0,
-        join: Callable[[str], "Case"] | None = None,
+        join: Callable[[str], Case] | None = None,
     ) -> None:
         """
         environment: the program's, before `variables` are added. Raises Refused if it names a bad upstream.
@@ -288,7 +288,7 @@ class Proxy:
             if not calls:
                 self._undelivered.pop(key, None)
 
-    async def _fail(self, case: "Case", relay: Relay, error: BaseException) -> web.StreamResponse:
+    async def _fail(self, case: Case, relay: Relay, error: BaseException) -> web.StreamResponse:
         if isinstance(error, CaseStopped):
             stop = error
         else:
@@ -304,7 +304,7 @@ class Proxy:
             notes.append(note)
 
 
-async def run_through_proxy(case: "Case", command: Command) -> ExecResult:
+async def run_through_proxy(case: Case, command: Command) -> ExecResult:
     """A call that got no answer stops the case here, whatever the program made of it."""
     case.check_open()
     place, secrets, earlier = case.place(), case.run.secrets, len(case.stops)

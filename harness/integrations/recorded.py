@@ -4,8 +4,9 @@ import contextlib
 import functools
 import inspect
 import typing
+from annotationlib import Format
 from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from pydantic import TypeAdapter
 
@@ -17,15 +18,16 @@ from harness.services.function import BlockingFunctionService, Function, Functio
 if TYPE_CHECKING:
     from harness.run.case import Case
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 _HANDED_OVER_BY_A_FRAMEWORK = ("RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime")
 
 
 @overload
-def recorded(function: F, /) -> F: ...
+def recorded[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
-def recorded(*, version: str | None = None, ignore: Collection[str] = ()) -> Callable[[F], F]: ...
+def recorded[F: Callable[..., Any]](
+    *, version: str | None = None, ignore: Collection[str] = ()
+) -> Callable[[F], F]: ...
 def recorded(function: Any = None, /, *, version: str | None = None, ignore: Collection[str] = ()) -> Any:
     """A replay does not run the function. It gives the recorded result, as the type that the function declares.
 
@@ -47,7 +49,7 @@ class _Recorded:
             raise TypeError("@harness.recorded takes a function that returns its result. Put it next to the `def`.")
         self._function = function
         self._declared = Function(function.__qualname__, function, version=version)
-        self._signature = inspect.signature(function)
+        self._signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
         if unknown := set(ignore) - self._signature.parameters.keys():
             raise TypeError(f"{function.__qualname__} has no parameter {min(unknown)!r} to ignore")
         self._ignored = {"self", "cls", *ignore}
@@ -67,7 +69,7 @@ class _Recorded:
 
         return functools.wraps(function)(awaited if inspect.iscoroutinefunction(function) else blocking)
 
-    async def _call(self, case: "Case", kind: type[FunctionService], args: Any, kwargs: Any) -> Any:
+    async def _call(self, case: Case, kind: type[FunctionService], args: Any, kwargs: Any) -> Any:
         given = self._signature.bind(*args, **kwargs).arguments
         asked = {
             name: value
@@ -89,11 +91,13 @@ class _Recorded:
     def _result_type(self) -> TypeAdapter[Any]:
         # A type that pydantic cannot build, or that only a type checker can find, leaves the result as JSON gives it.
         with contextlib.suppress(TypeError, NameError, RuntimeError):
-            return TypeAdapter(typing.get_type_hints(self._function).get("return", Any))
+            adapter = TypeAdapter(typing.get_type_hints(self._function, format=Format.FORWARDREF).get("return", Any))
+            if adapter.pydantic_complete:
+                return adapter
         return TypeAdapter(Any)
 
 
-def _recording_case() -> "Case | None":
+def _recording_case() -> Case | None:
     place = origin()
     if place is None or place.branch is None:
         return None

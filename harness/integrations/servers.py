@@ -50,7 +50,7 @@ class Servers:
             return False
         return True
 
-    def for_case(self, case: "Case") -> Callable[[Connecting], bool]:
+    def for_case(self, case: Case) -> Callable[[Connecting], bool]:
         threads = set(threading.enumerate())
 
         def lets_through(asked: Connecting) -> bool:
@@ -105,7 +105,7 @@ class Servers:
         return children
 
 
-def _could_be_a_poll(asked: Connecting, case: "Case") -> bool:
+def _could_be_a_poll(asked: Connecting, case: Case) -> bool:
     """Code that waits for its server to start must meet the real refusal, and not an outage of the run."""
     if asked.method is None:
         return True

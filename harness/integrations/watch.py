@@ -46,7 +46,7 @@ class Watch:
         self.resources.close()
 
     @contextlib.contextmanager
-    def in_front(self, case: "Case") -> Iterator[None]:
+    def in_front(self, case: Case) -> Iterator[None]:
         if not self._is_patched:
             self._patch()
         case.captures_all = case.has_clients = True
@@ -90,7 +90,7 @@ class Watch:
         self.resources.callback(setattr, subprocess.Popen, "__init__", start)
         setattr(subprocess.Popen, "__init__", start_at_the_proxy)  # noqa: B010
 
-    def _proxy_for(self, case: "Case", environment: dict[str, str]) -> tuple["Proxy", dict[str, str]]:
+    def _proxy_for(self, case: Case, environment: dict[str, str]) -> tuple[Proxy, dict[str, str]]:
         """A process may outlive its case, as a fixture's server does, so its calls go to whichever is in front."""
         from harness.integrations.proxy import Proxy
 
@@ -105,7 +105,7 @@ class Watch:
                 variables[name] = value.replace(proxy.childs_url, f"{proxy.childs_url}/case/test")
         return proxy, variables
 
-    def _stays_real(self, case: "Case", url: str) -> bool:
+    def _stays_real(self, case: Case, url: str) -> bool:
         return bool(urlsplit(url).hostname) and case.run.lets_through(Connecting.to("POST", url))
 
     def _close_proxies(self, *, everything: bool) -> None:

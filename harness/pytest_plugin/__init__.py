@@ -27,14 +27,14 @@ _SESSION = f"{__name__}.session"
 
 
 class SuiteTests(NamedTuple):
-    suite: "Suite | str | Path"
+    suite: Suite | str | Path
     cassette: str | Path | None
     settings: Mapping[str, Any]
     known_failures: frozenset[str]
 
 
 def suite_tests(
-    suite: "Suite | str | Path",
+    suite: Suite | str | Path,
     *,
     cassette: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -50,7 +50,7 @@ def suite_tests(
 
 
 @pytest.fixture
-def ctx(request: pytest.FixtureRequest) -> "Context":
+def ctx(request: pytest.FixtureRequest) -> Context:
     """A suite's `ctx`, with a cassette of this test's own. Its calls block in sync code, and are awaited in async."""
     __tracebackhide__ = True
     _activate(request.config, "outcomes", "fixture")
@@ -132,7 +132,7 @@ def pytest_pycollect_makeitem(
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> Generator[None, None, None]:
+def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> Generator[None]:
     tally_of(session.config).unused.update(unused_cassettes(session, items))
     return (yield)
 
@@ -190,7 +190,7 @@ def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str]
     return [f"{left!r:.200} == {right!r:.200}", problem] if problem else None
 
 
-def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
     if lines := list(tally_of(config).summary(config.invocation_params.dir)):
         from harness.encoding import for_terminal
 

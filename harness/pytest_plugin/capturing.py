@@ -45,7 +45,7 @@ class Capturing:
             self._is_testing, self._watch.is_strict = False, True
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         if not is_captured(item):
             return (yield)
         test = self._begin(TestRecording(item), _names(item))
@@ -54,7 +54,7 @@ class Capturing:
             raise Unjudged("A call of its set-up got no answer.")
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
         test = item.stash.get(TEST, None)
         if not (test and is_captured(item)):
             return (yield)

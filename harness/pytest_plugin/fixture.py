@@ -114,7 +114,7 @@ class TestRecording(Recording):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     if not (test := item.stash.get(TEST, None)):
         return (yield)
     test.check_can_begin()
@@ -156,7 +156,7 @@ def pytest_runtest_count_failures(item: pytest.Item) -> Generator[None, pytest.T
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None]:
     if test := item.stash.get(TEST, None):
         # One that has not ended leaves its cassette as it was.
         test.resources.close()

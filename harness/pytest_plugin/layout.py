@@ -40,7 +40,7 @@ class Home(NamedTuple):
         """A test's node id, as pytest gives it when the project's root is its rootdir."""
         return f"{self.file}::{self.name}"
 
-    def of_teardown(self) -> "Home":
+    def of_teardown(self) -> Home:
         cassette = self.cassette.with_suffix(f".{TEARDOWN}.json")
         return self._replace(name=f"{self.name}::{TEARDOWN}", cassette=cassette)
 

@@ -26,7 +26,7 @@ from harness.suite import Suite
 _OPEN = pytest.StashKey[list["Recording"]]()
 
 
-def open_recordings(config: pytest.Config) -> list["Recording"]:
+def open_recordings(config: pytest.Config) -> list[Recording]:
     """A fixture's is opened inside that of the test which first needs it."""
     return config.stash.setdefault(_OPEN, [])
 

@@ -78,7 +78,7 @@ def check_options(config: pytest.Config) -> None:
         raise pytest.UsageError(re.sub("--(?=baseline|budget)", "--harness-", str(error))) from None
 
 
-def budget_in(config: pytest.Config) -> "Budget | None":
+def budget_in(config: pytest.Config) -> Budget | None:
     """Each worker has an equal share of the session's."""
     if _BUDGET not in config.stash:
         config.stash[_BUDGET] = budget = budget_of(config.getoption("harness_budget"))

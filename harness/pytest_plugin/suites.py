@@ -39,7 +39,7 @@ class SuiteCollector(pytest.Collector):
         self._root = root_of(self.path.parent, self.config)
         self._mode = self.config.getoption("harness")
 
-    def collect(self) -> Iterator["CaseTest"]:
+    def collect(self) -> Iterator[CaseTest]:
         try:
             with contextlib.chdir(self._root):
                 self._load()

@@ -18,7 +18,7 @@ _LISTED = 10
 class Tally:
     lines: list[str] = field(default_factory=list)
     """About runs that have ended."""
-    shares: list["Share"] = field(default_factory=list)
+    shares: list[Share] = field(default_factory=list)
     unwatched: set[str] = field(default_factory=set)
     """What could have made calls that no run counts."""
     failed_verdicts: int = 0
@@ -26,7 +26,7 @@ class Tally:
     used: set[Path] = field(default_factory=set)
     unused: set[Path] = field(default_factory=set)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         self.lines += other.lines
         self.shares += other.shares
         self.unwatched |= other.unwatched

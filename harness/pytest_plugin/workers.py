@@ -8,11 +8,9 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pytest
-
-T = TypeVar("T")
 
 CONTROLLER = 1
 """Its number as a writer of the run. Workers have higher ones."""
@@ -68,7 +66,7 @@ def count(config: pytest.Config, name: str) -> int:
     return next(counter)
 
 
-def once(config: pytest.Config, name: str, work: Callable[[], T]) -> T:
+def once[T](config: pytest.Config, name: str, work: Callable[[], T]) -> T:
     """The first worker to ask does the work, and the others wait for its result, which must suit JSON."""
     if not is_worker(config):
         return work()

@@ -55,7 +55,7 @@ def _check_baseline(plan: Plan, recipe: Recipe, status: str, may_be_part: bool) 
 
 
 def check_gates(
-    result: RunResult, fail_under: Fraction | None, baseline: str | None, compare: Callable[[Log, str, str], "Tally"]
+    result: RunResult, fail_under: Fraction | None, baseline: str | None, compare: Callable[[Log, str, str], Tally]
 ) -> list[Check]:
     """`compare` diffs two runs, and may show the diff."""
     if result.status not in COMPLETE or (fail_under is None and baseline is None):

@@ -45,7 +45,7 @@ class Cell(NamedTuple):
     def total(self) -> str:
         return f"{self.fraction} ({self.undecided} undecided)".lstrip() if self.undecided else self.fraction
 
-    def agrees_with(self, other: "Cell | None") -> bool:
+    def agrees_with(self, other: Cell | None) -> bool:
         """In status and counts, whatever the values."""
         return other is not None and (self.status, self.counts) == (other.status, other.counts)
 
@@ -145,7 +145,7 @@ class Grid(NamedTuple):
     columns: list[Column]
 
     @classmethod
-    def of(cls, matrix: Matrix, runs: dict[str, str], down: Sequence[str], across: Sequence[str]) -> "Grid":
+    def of(cls, matrix: Matrix, runs: dict[str, str], down: Sequence[str], across: Sequence[str]) -> Grid:
         """`runs` holds ids by letter. With several, each column has its runs side by side."""
         columns = [
             Column(_title(across, key), key, run_id, letter if len(runs) > 1 else "")
@@ -154,7 +154,7 @@ class Grid(NamedTuple):
         ]
         return cls(matrix, down, matrix.rows, columns)
 
-    def cut(self, rows: int, columns: int) -> "Grid":
+    def cut(self, rows: int, columns: int) -> Grid:
         """Keeps the rows that most need a look: those on which runs disagree, then those that did not pass."""
         cells, runs = self.matrix.cells, {column.run_id for column in self.columns}
         failing = {row for (_, row, _), cell in cells.items() if _troubled(cell)}

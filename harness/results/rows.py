@@ -46,7 +46,7 @@ COLOURS |= {symbol: COLOURS[status] for status, symbol in SYMBOLS.items() if sta
 _WIDEST_CELL = 100
 
 
-def render_rows(rows: "Rows", format: str) -> str:
+def render_rows(rows: Rows, format: str) -> str:
     if format == "json":
         return "[" + ",\n ".join(json_text(row) for row in rows.dicts()) + "]"
     if format == "csv":
@@ -105,7 +105,7 @@ def text_width(text: str) -> int:
     return cell_len(text)
 
 
-def _table(rows: "Rows") -> str:
+def _table(rows: Rows) -> str:
     # rich's own Table measures every cell several times, and takes seconds over a few thousand rows.
     columns = []
     for index, name in enumerate(rows.columns):

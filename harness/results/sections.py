@@ -244,4 +244,4 @@ def _lines(difference: Difference) -> Iterator[str]:
             if len(lines) > _LINES:
                 yield f"  ... and {counted(len(lines) - _LINES, 'more line')}"
             return
-    yield from map("{} {}".format, "-+", difference.excerpts())
+    yield from map("{} {}".format, "-+", difference.excerpts(), strict=True)

@@ -148,7 +148,7 @@ def _circumstances(row: Row) -> Iterator[str]:
 def _object(body: str) -> dict[str, Any]:
     try:
         value = json.loads(body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return value if isinstance(value, dict) else {}
 

@@ -57,7 +57,7 @@ _WORTH_ANOTHER_TRY = (401, 403, 404, 405)
 
 
 class Case:
-    def __init__(self, run: "Run", case_id: str, repeat: int, data: object = None) -> None:
+    def __init__(self, run: Run, case_id: str, repeat: int, data: object = None) -> None:
         self.run = run
         self.data = data
         self.id = case_id

@@ -21,7 +21,7 @@ timeout."""
 _NOT_PASSED = ("failed", "unreached", "blocked")
 
 
-def check_tasks_were_awaited(case: "Case", *, has_raised: bool) -> None:
+def check_tasks_were_awaited(case: Case, *, has_raised: bool) -> None:
     for task in case.started:
         # asyncio has no public way to ask whether anything has seen a task's exception.
         is_unseen = not has_raised and getattr(task, "_log_traceback", False)
@@ -33,7 +33,7 @@ def check_tasks_were_awaited(case: "Case", *, has_raised: bool) -> None:
             task.cancel()
 
 
-def crashes(case: "Case", raised: BaseException | None) -> list[Outcome]:
+def crashes(case: Case, raised: BaseException | None) -> list[Outcome]:
     if raised is None:
         return []
     crashed_when_recorded = case.run.plan.policy.replay and case.recorded and case.recorded.status == "error"
@@ -42,7 +42,7 @@ def crashes(case: "Case", raised: BaseException | None) -> list[Outcome]:
     return [outcome_of(error) for error in _leaves(raised)]
 
 
-def unasked_calls(case: "Case") -> list[Outcome]:
+def unasked_calls(case: Case) -> list[Outcome]:
     """In a replay, a recorded call that nothing asked for is a divergence too."""
     plan, policy, result = case.run.plan, case.run.plan.policy, case.run.result
     if isinstance(plan.cassette, Trace):
@@ -63,7 +63,7 @@ def unasked_calls(case: "Case") -> list[Outcome]:
     return [("diverged", f"{at_step(first.step)}Nothing asked for {asked}{more}.")]
 
 
-def has_failed_verdict(case: "Case") -> bool:
+def has_failed_verdict(case: Case) -> bool:
     return any(type(event) is VerdictRecorded and event.status in _NOT_PASSED for event in case.events)
 
 
@@ -83,7 +83,7 @@ def _name_of(task: asyncio.Task[Any]) -> str:
     return str(getattr(task.get_coro(), "__qualname__", task.get_name()))
 
 
-def _can_reach(task: asyncio.Task[Any], case: "Case") -> bool:
+def _can_reach(task: asyncio.Task[Any], case: Case) -> bool:
     """Whether it holds the case's `ctx`. A task that does not, such as a library's heartbeat, may go on."""
     frame = getattr(task.get_coro(), "cr_frame", None)
     values = list(frame.f_locals.values()) if frame else []

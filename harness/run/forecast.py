@@ -114,7 +114,7 @@ class Forecaster:
         """Calls whose cost follows from how long the whole run takes."""
         self._open: dict[CaseKey, CaseForecast] = {}
 
-    def begin(self, case: Case) -> "CaseForecast":
+    def begin(self, case: Case) -> CaseForecast:
         return self._open.setdefault((case.id, case.repeat), CaseForecast(self, case))
 
     def started(self, total: int) -> None:

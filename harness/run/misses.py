@@ -43,7 +43,7 @@ def differences(before: str, after: str) -> list[Difference]:
     """The fields in which two bodies differ, in their order."""
     try:
         found = list(_walk("", json.loads(before), json.loads(after)))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         found = []
     return found or ([Difference("body", before, after)] if before != after else [])
 

@@ -50,7 +50,7 @@ class RunOptions(TypedDict, total=False):
     stream: bool | None
     volatile: Sequence[str] | None
     paced: bool | None
-    budget: "float | str | Budget | None"
+    budget: float | str | Budget | None
 
 
 class AlreadyFinished(HarnessError):
@@ -86,9 +86,9 @@ class Plan:
     """Where prompts/ and schemas/ are looked for."""
     fork: Fork | None = None
     group: Group | None = None
-    forecaster: "Forecaster | None" = None
+    forecaster: Forecaster | None = None
     """Set where the run only finds out what a recording would pay for."""
-    budget: "Budget | None" = None
+    budget: Budget | None = None
     paced: bool = False
     """The proxy takes as long over a recorded answer as its server did."""
     proxied: dict[str, int] = field(default_factory=dict)
@@ -224,7 +224,7 @@ def _recipe(suite: Suite, base: Recipe, settings: dict[str, Any], only: Sequence
 
 
 def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: RunOptions) -> Plan:
-    if unknown := options.keys() - RunOptions.__annotations__.keys():
+    if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"unexpected option {min(unknown)!r}")
     if judge := options.get("judge") or options.get("default_judge") or recipe.judge:
         recipe, options["default_judge"] = recipe.model_copy(update={"judge": judge}), judge
@@ -252,7 +252,7 @@ def _plan(suite: Suite, recipe: Recipe, mode: Mode, policy: Policy, options: Run
     return plan
 
 
-def budget_of(given: "float | str | Budget | None") -> "Budget | None":
+def budget_of(given: float | str | Budget | None) -> Budget | None:
     """Runs that are given one Budget share it."""
     if given is None:
         return None

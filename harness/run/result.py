@@ -98,7 +98,7 @@ class Spending:
         else:
             self.known += call.cost
 
-    def add(self, other: "Spending") -> None:
+    def add(self, other: Spending) -> None:
         self.calls += other.calls
         self.prompt_tokens += other.prompt_tokens
         self.completion_tokens += other.completion_tokens

@@ -101,7 +101,7 @@ class Routes:
         return call if cost is None else call._replace(cost=cost)
 
     @functools.cached_property
-    def prices(self) -> "Prices":
+    def prices(self) -> Prices:
         from harness.run.costs import Prices
 
         return Prices(self._plan.live.prices)

@@ -17,6 +17,7 @@ from harness.events import (
     CallFinished,
     CaseEvent,
     CaseFinished,
+    Event,
     InCase,
     RunFinished,
     RunInfo,
@@ -37,7 +38,7 @@ from harness.services.secrets import Secrets
 from harness.storage.cassette import Cassette, StoredCase
 from harness.storage.format import CaseKey, Header, case_lines
 from harness.storage.importing import import_cassette
-from harness.storage.journal import E, Journal, without_secrets
+from harness.storage.journal import Journal, without_secrets
 from harness.storage.log import Log
 from harness.storage.scrubbing import scrubbed
 from harness.storage.writer import CassetteWriter
@@ -55,7 +56,7 @@ class Share:
     ended: set[str] = field(default_factory=set)
     """The ids of its finished cases."""
 
-    def add(self, other: "Share") -> None:
+    def add(self, other: Share) -> None:
         ours, theirs = self.result, other.result
         for status, count in theirs.counts.items():
             ours.counts[status] += count
@@ -151,7 +152,7 @@ class Session:
 class Part(Run):
     """A run of one case as far as its cassette goes, whose events are the session's."""
 
-    journal: "_PartJournal"
+    journal: _PartJournal
 
     def __init__(self, session: Session, plan: Plan, case_id: str, logged_as: str) -> None:
         """case_id: its name in its cassette, from which its seeds follow. logged_as: its name in the session."""
@@ -275,7 +276,7 @@ class _PartJournal(Journal):
         """As they were logged."""
         self.is_heard = not logged_as.startswith(SHARED)
 
-    def append(self, event: E) -> E:
+    def append[E: Event](self, event: E) -> E:
         if isinstance(event, RunFinished):
             return event
         if isinstance(event, ServiceIdentified):

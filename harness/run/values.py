@@ -19,7 +19,7 @@ _TEXT_FIELDS = ("expected", "actual", "content", "message")
 
 
 class RenamedValues:
-    def __init__(self, case: "Case") -> None:
+    def __init__(self, case: Case) -> None:
         self.renaming = Renaming(case.run.volatile, self._is_known)
         self._case = case
         self._answered: set[str] = set()

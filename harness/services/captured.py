@@ -41,7 +41,7 @@ class OwnServer(ModelServer):
                 listed = await self.registry.network.send(
                     HttpRequest("GET", f"{self.parts.scheme}://{self.parts.netloc}/v1/models", {})
                 )
-        except (AttemptError, TimeoutError):
+        except AttemptError, TimeoutError:
             return recorded or {}
         with contextlib.suppress(*MALFORMED):
             owners = CHAT.models(loads(listed.body))

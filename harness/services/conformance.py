@@ -62,7 +62,7 @@ class Check(NamedTuple):
     """What was found and, unless it passed, what to do."""
 
     @classmethod
-    def stopped(cls, check: str, stop: CaseStopped | HarnessError) -> "Check":
+    def stopped(cls, check: str, stop: CaseStopped | HarnessError) -> Check:
         if isinstance(stop, Blocked):
             return cls(check, "blocked", f"{stop} {_STILL_STARTING}")
         return cls(check, "error", str(stop))

@@ -19,7 +19,7 @@ from harness.project import is_users_file
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _PLAIN_BINDINGS = (*_DEFINITIONS, ast.Assign, ast.AnnAssign)
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_UNSAID = ("kind", "ctx", "type_comment")
+_UNSAID = ("kind", "ctx", "type_comment", "is_lazy")
 
 
 def fingerprint(function: Any) -> str | None:
@@ -52,7 +52,7 @@ def fingerprint_in_file(path: Path, name: str) -> str | None:
         module = ast.parse(path.read_bytes())
     except FileNotFoundError:
         return None
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         return "source:unreadable"
     binding = [node for node in module.body if name in _bound_by(node) | _imported_by(node)]
     return _with_what_it_names(module, binding) if is_users_file(str(path.absolute())) else None
@@ -66,7 +66,7 @@ def _of_code(code: CodeType, identity: int) -> str | None:
     linecache.checkcache(code.co_filename)
     try:
         module = ast.parse("".join(linecache.getlines(code.co_filename)).removeprefix("\ufeff"))
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return None
     found = _definition(module, code)
     if found is None:

@@ -59,13 +59,13 @@ class Function(Declared):
         """A hash of its code, where that is the project's."""
         return fingerprint(self.function or self.build)
 
-    def differs_from(self, other: "Function") -> str | None:
+    def differs_from(self, other: Function) -> str | None:
         if not _is_same_code(self.build, other.build):
             return "build"
         return None if _is_same_code(self.version, other.version) else "version"
 
     @classmethod
-    def of(cls, function: AnyFunction) -> "Function":
+    def of(cls, function: AnyFunction) -> Function:
         if isinstance(function, functools.partial):
             raise TypeError("give ctx.call the function and its arguments, not a partial: arguments are recorded")
         return cls(getattr(function, "__qualname__", type(function).__qualname__), function)

@@ -327,7 +327,7 @@ def _new_pool(pool: _Pool, connection: Connection, timeout: httpx.Timeout) -> _A
         raise AttemptError(f"Cannot read the certificates in SSL_CERT_FILE: {error}", retry=False) from None
     except ImportError:
         raise AttemptError("A SOCKS proxy is set. Run `pip install 'httpx[socks]'`.", retry=False) from None
-    except (ValueError, httpx.InvalidURL):
+    except ValueError, httpx.InvalidURL:
         raise AttemptError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a proxy's URL.", retry=False) from None
     return _AiohttpPool(pool, tls, proxy, timeout)
 
@@ -577,5 +577,5 @@ def _retry_after(headers: Mapping[str, str]) -> float:
             return float(value) * unit
     try:
         return max(0.0, parsedate_to_datetime(stated).timestamp() - time.time())
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return 0

@@ -55,11 +55,11 @@ class ModelRequest(NamedTuple):
     """The one that follows from the call's place."""
 
     @classmethod
-    def composed(cls, protocol: Protocol, question: Question, *, stream: bool) -> "ModelRequest":
+    def composed(cls, protocol: Protocol, question: Question, *, stream: bool) -> ModelRequest:
         return cls(protocol, protocol.compose(question), protocol.streaming if stream else {}, None, question)
 
     @classmethod
-    def of(cls, http: HttpRequest) -> "ModelRequest | None":
+    def of(cls, http: HttpRequest) -> ModelRequest | None:
         """None for a request that is not meant for a model."""
         parts = urlsplit(http.url)
         for protocol in STORED_AS.values():
@@ -83,7 +83,7 @@ class ModelRequest(NamedTuple):
             return self.request(service)
         return lambda seed: self.with_seed(seed).request(service)
 
-    def with_seed(self, seed: int) -> "ModelRequest":
+    def with_seed(self, seed: int) -> ModelRequest:
         protocol, fields, streaming, written, question, _ = self
         if not protocol.takes_seed:
             return self
@@ -404,7 +404,7 @@ def question_for(
     *,
     max_tokens: int,
     temperature: float | None = TEMPERATURE,
-    schema: "Schema | None" = None,
+    schema: Schema | None = None,
     choices: Sequence[str] | None = None,
     thinking: bool | Json = False,
     fields: Mapping[str, Any] = {},
@@ -458,7 +458,7 @@ class Schema(NamedTuple):
     """Checks a reply where no model does."""
 
     @classmethod
-    def of(cls, schema: Mapping[str, Any] | type[BaseModel]) -> "Schema":
+    def of(cls, schema: Mapping[str, Any] | type[BaseModel]) -> Schema:
         """Raises ValueError for a broken schema, before a call is paid for."""
         if isinstance(schema, type):
             return cls(_model_schema(schema), schema)

@@ -6,7 +6,7 @@ import logging
 import random
 import re
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
 from harness.clock import monotonic
@@ -19,7 +19,6 @@ from harness.services.settings import LiveSettings, kind_of_runpod
 if TYPE_CHECKING:
     from tenacity import RetryCallState
 
-T = TypeVar("T")
 Probe = Callable[[], Awaitable[object]]
 """The smallest request that a working service answers. It raises AttemptError as any attempt does."""
 
@@ -99,7 +98,7 @@ class Relay(Protocol):
 class Attempts:
     """Counts and times the attempts of one live call."""
 
-    def __init__(self, on_failure: Callable[["Attempts", AttemptError], None] | None = None) -> None:
+    def __init__(self, on_failure: Callable[[Attempts, AttemptError], None] | None = None) -> None:
         self.number = 0
         self._began = monotonic()
         self._on_failure = on_failure
@@ -134,7 +133,7 @@ class Line:
         self._turn = asyncio.Lock()
         self._probing = asyncio.Lock()
 
-    async def call(
+    async def call[T](
         self,
         attempt: Callable[[], Awaitable[T]],
         attempts: Attempts,
@@ -188,7 +187,7 @@ class Line:
             raise self._blocked(str(error)) from None
         return answer
 
-    async def _try(self, attempt: Callable[[], Awaitable[T]], attempts: Attempts, probe: Probe | None) -> T:
+    async def _try[T](self, attempt: Callable[[], Awaitable[T]], attempts: Attempts, probe: Probe | None) -> T:
         if self._gap or self._paused_until > monotonic():
             await self._wait_for_turn()
         if self._down.is_set():
@@ -274,11 +273,11 @@ class Line:
                 await self._sleep(remaining)
             self._last_sent = monotonic()
 
-    def _stop_rule(self) -> Callable[["RetryCallState"], bool]:
+    def _stop_rule(self) -> Callable[[RetryCallState], bool]:
         """Under --wait, only failures while other calls are answered use up a call's retries."""
         answers_seen, own_failures, crowded_out = self._answers, 0, 0
 
-        def is_spent(state: "RetryCallState") -> bool:
+        def is_spent(state: RetryCallState) -> bool:
             nonlocal answers_seen, own_failures, crowded_out
             others_were_answered = self._answers != answers_seen
             if others_were_answered:
@@ -306,7 +305,7 @@ class Line:
                 "Waiting up to %.0f s for the endpoint %r. %s", seconds, self._name, for_terminal(str(error))
             )
 
-    def _backoff(self, state: "RetryCallState") -> float:
+    def _backoff(self, state: RetryCallState) -> float:
         asked = _error_of(state).retry_after
         ceiling: float = min(self._settings.backoff * 2 ** min(state.attempt_number - 1, 20), _LONGEST_BACKOFF)
         # Its own generator, so that a suite's seeded `random` draws the same numbers live and replayed.
@@ -321,7 +320,7 @@ class Line:
         return Blocked(f"The endpoint {self._name!r} did not answer. {cause}")
 
 
-def _error_of(state: "RetryCallState") -> AttemptError:
+def _error_of(state: RetryCallState) -> AttemptError:
     error = state.outcome and state.outcome.exception()
     assert isinstance(error, AttemptError)
     return error

@@ -185,7 +185,7 @@ class Secrets:
             return
         try:
             fields = json.loads(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             fields = [{name: value} for name, value in parse_qsl(text)] if " " not in text else None
         self.add_fields(fields, issued=issued)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from harness.encoding import MALFORMED, dumps, json_in, reread, storable, text_hash
 from harness.errors import Refused
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from harness.services.http import Network
     from harness.services.retry import Attempts, Pulse, Relay
 
-S = TypeVar("S", bound="Service")
-T = TypeVar("T")
 
 SCRIPTED = "scripted answers, not a model"
 TIMING = "server-timing"
@@ -82,7 +80,7 @@ class Response:
 class Connection(NamedTuple):
     """How a client of the code's own would have connected."""
 
-    tls: "ssl.SSLContext | None" = None
+    tls: ssl.SSLContext | None = None
     proxy: str | None = None
     proxy_headers: tuple[tuple[str, str], ...] = ()
     socket: str | None = None
@@ -103,10 +101,10 @@ class HttpRequest(NamedTuple):
     """Asked only for a live call, since a replay may lack the certificates. By default the environment decides."""
     stored_as: str | None = None
     """The path and query by which the call is known, where those of `url` depend on the machine."""
-    relay: "Relay | None" = None
+    relay: Relay | None = None
     repeatable: bool = False
     """It may be sent again, even if the service has acted on it."""
-    pulse: "Pulse | None" = None
+    pulse: Pulse | None = None
     parsed: Any = None
     """The content as JSON, where it has been read already."""
 
@@ -133,7 +131,7 @@ class Call(NamedTuple):
     latency_ms: int | None = None
 
     @classmethod
-    def of(cls, event: CallFinished) -> "Call":
+    def of(cls, event: CallFinished) -> Call:
         request = Request(event.kind, event.name, event.target, event.request, origin=event.origin)
         response = Response(event.status_code, event.response, event.headers)
         extras = event.branch, event.prompt, event.identity_hash, event.fresh, event.cost, event.latency_ms
@@ -254,7 +252,7 @@ class Endpoint(Declared):
         self.key = ("endpoint", name)
         self.declared = EndpointSettings(base_url=base_url, model=model, dialect=dialect, protocol=protocol)
 
-    def differs_from(self, other: "Endpoint") -> str | None:
+    def differs_from(self, other: Endpoint) -> str | None:
         ours, theirs = (dict(each.declared, reuse=each.reuse, version=each.version) for each in (self, other))
         return next((name for name in ours if ours[name] != theirs[name]), None)
 
@@ -268,12 +266,12 @@ class Service:
     blocks: ClassVar[bool] = False
     """Then it awaits nothing, and works in the thread of whoever asks."""
 
-    def __init__(self, declared: Any, registry: "Registry") -> None:
+    def __init__(self, declared: Any, registry: Registry) -> None:
         self.name: str = declared.name
         self.declared = declared
         self.registry = registry
 
-    async def identify(self, attempts: "Attempts", recorded: Facts | None) -> Facts:
+    async def identify(self, attempts: Attempts, recorded: Facts | None) -> Facts:
         """What it is today, or Blocked or Refused. An answer is reused only under the same `version`."""
         return {"version": self.declared.version} if self.declared.version else {}
 
@@ -292,7 +290,7 @@ class Service:
         """What to take it for when it cannot be asked."""
         return recorded
 
-    async def send(self, request: Request, attempts: "Attempts") -> Response:
+    async def send(self, request: Request, attempts: Attempts) -> Response:
         """Makes the call for real, or raises Blocked or Refused."""
         raise NotImplementedError
 
@@ -328,7 +326,7 @@ class Registry:
         self._working: set[asyncio.Task[Any]] = set()
 
     @cached_property
-    def network(self) -> "Network":
+    def network(self) -> Network:
         # A replay needs no HTTP library, and importing them would take a third of its time.
         from harness.services.http import Network
 
@@ -351,7 +349,7 @@ class Registry:
             self.secrets.add_url(self._addresses[key].url())
         return self._addresses[key]
 
-    def service(self, kind: type[S], declared: Declared) -> S:
+    def service[S: Service](self, kind: type[S], declared: Declared) -> S:
         """Raises Refused for a name that is declared in two ways, since one service would answer for both."""
         first = self._declared.setdefault(declared.key, declared)
         if first is not declared and (argument := declared.differs_from(first)):
@@ -363,11 +361,11 @@ class Registry:
         service: S = self._services.get(key) or self._services.setdefault(key, kind(first, self))
         return service
 
-    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def start[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that ends with the run, at the latest."""
         return asyncio.create_task(self.until_closed(lambda: work))
 
-    async def until_closed(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def until_closed[T](self, work: Callable[[], Awaitable[T]]) -> T:
         """The I/O loop outlives a run, so the run keeps track of its own work there."""
         task = asyncio.current_task()
         assert task is not None

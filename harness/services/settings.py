@@ -6,7 +6,7 @@ Settings come from flags, then the environment, then `[tool.harness]` in pyproje
 import os
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from pydantic import (
@@ -35,7 +35,6 @@ JUDGE = "judge"
 """The endpoint that `ctx.judge` asks."""
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
-S = TypeVar("S", bound=BaseModel)
 
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "": 1}
 _AMOUNT = r"(\d+(?:\.\d+)?) ?"
@@ -185,7 +184,7 @@ def project_settings() -> ProjectSettings:
     return ProjectSettings(file, {name: value for name, value in table.items() if name not in MANIFEST_KEYS})
 
 
-def _validated(model: type[S], values: dict[str, Any], places: dict[str, str]) -> S:
+def _validated[S: BaseModel](model: type[S], values: dict[str, Any], places: dict[str, str]) -> S:
     try:
         return model.model_validate(values)
     except ValidationError as error:

@@ -66,7 +66,7 @@ class Tool(Declared):
         name: str,
         command: Sequence[str] | Callable[[], Sequence[str]] | None = None,
         *,
-        prove: Callable[["Tool"], Awaitable[str]] | None = None,
+        prove: Callable[[Tool], Awaitable[str]] | None = None,
         fault: Callable[[ExecResult], str | None] | None = hung_or_crashed,
         timeout: float = 60,
         cwd: Path | None = None,
@@ -102,7 +102,7 @@ class Tool(Declared):
         self.key = ("tool", name, program, cwd, *self._env.items())
 
     @classmethod
-    def for_program(cls, program: str | Path) -> "Tool":
+    def for_program(cls, program: str | Path) -> Tool:
         # The interpreter's file is python, python3 or python3.12, by the machine and by how it was started.
         name = "python" if str(program) == sys.executable else PurePath(program).name.removesuffix(".exe")
         return cls(name, [str(program)])
@@ -147,7 +147,7 @@ class Tool(Declared):
         return secrets.child_environment() | self._env
 
     async def execute(
-        self, command: "Command", secrets: Secrets, collect: str | None = None, variables: Mapping[str, str] = {}
+        self, command: Command, secrets: Secrets, collect: str | None = None, variables: Mapping[str, str] = {}
     ) -> ExecResult:
         from harness.services.process import run_process
 

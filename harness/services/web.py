@@ -98,7 +98,7 @@ class WebService(Service):
         return http._replace(url=address.url(http.url), headers={**address.headers, **http.headers})
 
 
-async def whatever_comes(network: "Network", http: HttpRequest) -> Response:
+async def whatever_comes(network: Network, http: HttpRequest) -> Response:
     try:
         return await network.send(http)
     except AttemptError as error:
@@ -254,5 +254,5 @@ def _fields(body: str) -> dict[str, object]:
     """Those of a JSON object, and none of any other body."""
     try:
         return dict(json.loads(body)) if body.lstrip().startswith("{") else {}
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}

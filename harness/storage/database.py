@@ -8,7 +8,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import duckdb
 from filelock import FileLock
@@ -24,7 +23,6 @@ from harness.services.service import Request, Response, model_fields
 from harness.storage.journal import journal_folder
 
 Connection = duckdb.DuckDBPyConnection
-T = TypeVar("T")
 
 _STORAGE = "v1.2.0"
 """The oldest with zstd, so that DuckDB clients from 1.2 on open the file."""
@@ -99,7 +97,7 @@ def _file_id(path: Path) -> int | None:
     return path.stat().st_ino if path.exists() else None
 
 
-def frugally(connection: Callable[[], Connection], work: Callable[[Connection], T]) -> T:
+def frugally[T](connection: Callable[[], Connection], work: Callable[[Connection], T]) -> T:
     """Left alone, DuckDB keeps what it touches in most of the machine's memory. Work that needs more is done again."""
     try:
         with connection() as limited:
@@ -107,7 +105,7 @@ def frugally(connection: Callable[[], Connection], work: Callable[[Connection], 
             done = work(limited)
             limited.execute(_NO_LIMITS)
             return done
-    except (duckdb.OutOfMemoryException, duckdb.FatalException, duckdb.TransactionException):
+    except duckdb.OutOfMemoryException, duckdb.FatalException, duckdb.TransactionException:
         with connection() as free:
             free.execute(_NO_LIMITS)
             return work(free)

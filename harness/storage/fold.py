@@ -206,7 +206,7 @@ def _insert(connection: Connection, run_ids: list[str], pieces: Iterable[bytes])
         try:
             connection.execute(database.sql_file("read_journal.sql"), parameters)
             connection.execute(database.sql_file("fold.sql"))
-        except (duckdb.InvalidInputException, duckdb.ConstraintException, duckdb.ConversionException):
+        except duckdb.InvalidInputException, duckdb.ConstraintException, duckdb.ConversionException:
             connection.rollback()
             return False
     connection.commit()

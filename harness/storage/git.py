@@ -36,7 +36,7 @@ def state(folder: Path) -> dict[str, Any]:
     try:
         command = ["git", "-C", str(folder), *status.split()]
         answer = subprocess.run(command, capture_output=True, timeout=5, env=Secrets().child_environment()).stdout
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return {}
     if not (commit := re.match(rb"# branch\.oid ([0-9a-f]{12})", answer)):
         return {}

@@ -7,7 +7,7 @@ import threading
 from datetime import datetime, timedelta
 from pathlib import Path
 from time import time_ns
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, cast
 
 from filelock import FileLock
 
@@ -24,8 +24,6 @@ _WRITER_BITS = 32
 _BODIES = {"request", "response", "answer"}
 READ_BY_A_REPLAY = {"target", "request", "headers", "response"}
 """A call's stored copy comes masked, with the names that a replay restores its secrets by."""
-
-E = TypeVar("E", bound=Event)
 
 
 def now_us() -> int:
@@ -55,7 +53,7 @@ def run_lock(folder: Path, journal: str) -> FileLock:
     return FileLock(folder / f"{journal}.lock", thread_local=False)
 
 
-def without_secrets(event: E, secrets: Secrets | None, left_out: set[str] | None = None) -> tuple[E, bytes]:
+def without_secrets[E: Event](event: E, secrets: Secrets | None, left_out: set[str] | None = None) -> tuple[E, bytes]:
     """The event as it is logged, and its JSON."""
     line = event.__pydantic_serializer__.to_json(event, exclude_none=True, exclude=left_out)
     if secrets is None:
@@ -114,7 +112,7 @@ class Journal:
                 "--store."
             ) from error
 
-    def append(self, event: E) -> E:
+    def append[E: Event](self, event: E) -> E:
         """Every event passes here, and is returned as it was logged: without secrets."""
         event, line = without_secrets(event, self._secrets, _BODIES if self._is_in_the_log(event) else None)
         self.write(line)

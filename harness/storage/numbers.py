@@ -51,7 +51,8 @@ def _read(content: bytes, form: str) -> Numbers:
     kind, _, places = form.partition(" ")
     stored = np.frombuffer(content, _BYTES_OF[kind])
     if kind == "rounded":
-        return np.where(stored == _NEGATIVE_ZERO, -0.0, stored / _POWERS[int(places)])
+        numbers: Numbers = np.where(stored == _NEGATIVE_ZERO, -0.0, stored / _POWERS[int(places)])
+        return numbers
     return _shortest(stored) if kind == "shortest" else stored.astype(np.float64)
 
 

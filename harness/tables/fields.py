@@ -46,9 +46,9 @@ class Fields(dict[str, Any]):
         return super().__contains__(name) or bool(self._spellings(name))
 
     def get(self, name: str, default: Any = None, /) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
+        return self[name] if name in self else default
 
-    def copy(self) -> "Fields":
+    def copy(self) -> Fields:
         return Fields(self)
 
 

@@ -14,7 +14,7 @@ from difflib import get_close_matches
 from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeAliasType, TypeVar, get_args, get_origin
 
 from pydantic import AliasChoices, BaseModel, ValidationError
 
@@ -23,12 +23,13 @@ from harness.errors import InputError
 from harness.tables.fields import Names, Spelled, as_typed, plain, shown
 from harness.tables.source import Keys
 
-M = TypeVar("M", bound=BaseModel)
 _PROBLEMS_SHOWN = 5
 _COLLECTIONS = (list, tuple, set, frozenset, abc.Sequence, abc.Set, abc.Collection)
 
 
-def validate(model: type[M], data: dict[str, Any], place: str | Callable[..., str], *, from_cells: bool) -> M:
+def validate[M: BaseModel](
+    model: type[M], data: dict[str, Any], place: str | Callable[..., str], *, from_cells: bool
+) -> M:
     """`place` is the row's, or a function from nested keys to theirs."""
     problems: list[tuple[Keys, str]]
     try:
@@ -78,8 +79,8 @@ class Shape:
 
     scalars: set[Any] = field(default_factory=set)
     choices: list[Any] = field(default_factory=list)
-    items: "Shape | None" = None
-    values: "Shape | None" = None
+    items: Shape | None = None
+    values: Shape | None = None
     models: list[type[BaseModel]] = field(default_factory=list)
     optional: bool = False
 
@@ -87,22 +88,25 @@ class Shape:
     def takes_only_lists(self) -> bool:
         return self.items is not None and not (self.scalars or self.choices)
 
-    def add(self, annotation: Any) -> "Shape":
+    def add(self, annotation: Any, aliases: tuple[Any, ...] = ()) -> Shape:
+        """aliases: those that it is within, so that one which names itself ends."""
+        while annotation not in aliases and (meant := _meaning_of_alias(annotation)):
+            annotation, aliases = meant, (*aliases, annotation)
         origin, args = get_origin(annotation) or annotation, get_args(annotation)
         if origin is Annotated:
-            self.add(args[0])
-        elif origin in (Union, UnionType):
+            self.add(args[0], aliases)
+        elif origin is UnionType:
             for member in args:
-                self.add(member)
+                self.add(member, aliases)
         elif origin is Literal:
             self.choices += [choice.value if isinstance(choice, Enum) else choice for choice in args]
         elif origin in _COLLECTIONS:
             self.items = self.items or Shape()
             for member in args or [Any]:
                 if member is not ...:
-                    self.items.add(member)
+                    self.items.add(member, aliases)
         elif origin in (dict, abc.Mapping):
-            self.values = (self.values or Shape()).add(args[1] if args else Any)
+            self.values = (self.values or Shape()).add(args[1] if args else Any, aliases)
         else:
             self._add_plain(origin)
         return self
@@ -119,6 +123,18 @@ class Shape:
         else:
             self.scalars.add(Any)
             self.optional = True
+
+
+def _meaning_of_alias(annotation: Any) -> Any:
+    """What the name of a `type` statement stands for, with its arguments filled in. None for any other type."""
+    alias = get_origin(annotation) or annotation
+    if not isinstance(alias, TypeAliasType):
+        return None
+    given = dict(zip(alias.__type_params__, get_args(annotation), strict=False))
+    value = alias.__value__
+    if parameters := getattr(value, "__parameters__", ()):
+        return value[tuple(given.get(each, Any) for each in parameters)]
+    return given.get(value, Any) if isinstance(value, TypeVar) else value
 
 
 class Layout(NamedTuple):

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from harness.tables.delimited import read_delimited
 from harness.tables.fields import Fields, Names, as_typed, fold, plain, shown
@@ -18,7 +18,6 @@ from harness.tables.source import NoIds, Source, Tree
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-M = TypeVar("M", bound="BaseModel")
 
 _PARQUET_BATCH_ROWS = 2048
 _DELIMITED = (".csv", ".tsv")
@@ -50,7 +49,7 @@ def rows_under(path: Path, names: Names) -> Iterator[Row]:
         yield Row(Fields(plain(data) if source.needs_plain_copy else data), place)
 
 
-def read_models(
+def read_models[M: BaseModel](
     path: Path, model: type[M], *, key: str | None = "id", aliases: Mapping[str, str] = _NO_ALIASES
 ) -> Iterator[tuple[M, str]]:
     """Yield each row as a validated model, with its place. `key` and `aliases` are as in `read_rows`."""
@@ -84,7 +83,7 @@ class Document:
             typed.append(key)
         return self._source.place(self._tree.line(tuple(typed)))
 
-    def as_model(self, model: type[M]) -> M:
+    def as_model[M: BaseModel](self, model: type[M]) -> M:
         """Validate as `read_models` does. Each problem is reported at its own line."""
         from harness.tables.models import validate
 

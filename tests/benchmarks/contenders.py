@@ -88,7 +88,7 @@ class Promptfoo:
 
     def __init__(self, folder, peers):
         self.folder = folder
-        self.program = [peers / "node/bin/node", peers / "js/node_modules/.bin/promptfoo"]
+        self.program = ["node", peers / "js/node_modules/.bin/promptfoo"]
         quiet = {f"PROMPTFOO_DISABLE_{feature}": "1" for feature in ("TELEMETRY", "UPDATE", "SHARING")}
         self.env = quiet | {"PROMPTFOO_CONFIG_DIR": str(folder / "state"), "OPENAI_API_KEY": "none"}
 

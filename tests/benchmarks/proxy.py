@@ -104,7 +104,7 @@ def first_byte_ms(port):
 def commands(url):
     """Each proxy's command for recording, and for replaying."""
     ours = [*HARNESS, "serve", "--cassette", "c.json", "--port", "PORT"]
-    aimock = [PEERS / "node/bin/node", PEERS / "js/node_modules/.bin/llmock"]
+    aimock = ["node", PEERS / "js/node_modules/.bin/llmock"]
     theirs = [*aimock, "-p", "PORT", "-f", ".", "--log-level", "silent"]
     return {
         "harness": ([*ours, "--record", "--base-url", url], ours),

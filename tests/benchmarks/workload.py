@@ -76,7 +76,7 @@ async def serve(port, latency=0, pause=0):
                     writer.write(first + gap)
                     await asyncio.sleep(pause)
                 writer.write(reply)
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except asyncio.IncompleteReadError, ConnectionError:
             writer.close()
 
     server = await asyncio.start_server(connection, "127.0.0.1", port, backlog=2048)

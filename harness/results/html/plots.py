@@ -17,7 +17,7 @@ class Scale(NamedTuple):
     ticks: dict[int, str]
 
     @classmethod
-    def spanning(cls, values: list[float]) -> "Scale":
+    def spanning(cls, values: list[float]) -> Scale:
         low = max((tick for tick in _TICKS if tick <= min(*values, max(_TICKS) - 1)), default=min(_TICKS))
         high = min((tick for tick in _TICKS if tick > max(low, *values)), default=max(_TICKS))
         return cls({tick: label for tick, label in _TICKS.items() if low <= tick <= high})

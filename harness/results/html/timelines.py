@@ -44,7 +44,7 @@ def read_timelines(source: Source, board: Board) -> Iterator[str]:
 
 def _sample(source: Source, board: Board, rows: list[dict[str, Any]], parting: Parting | None) -> Json:
     by_run = [[row for row in rows if row["run_id"] == run] for run in source.runs]
-    sides = [list(map(Event, own, entries(own), map(board.column_of, own))) for own in by_run]
+    sides = [list(map(Event, own, entries(own), map(board.column_of, own), strict=True)) for own in by_run]
     lines = list(map(_once_if_alike, _lined_up(sides))) if source.is_pair else _lined_up(sides)
     ends = [side[-1].row if side else None for side in sides]
     sample = {

@@ -133,7 +133,7 @@ def _plain(value: str) -> object:
     without_comments = _INSIDE_BRACKETS.sub(lambda token: "" if token[0].startswith(";") else token[0], value)
     try:
         return json.loads(without_comments.removeprefix("&"), strict=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

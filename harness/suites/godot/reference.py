@@ -48,7 +48,7 @@ class Reference:
     """Each class and property that works, whether or not the dump lists it."""
 
     @classmethod
-    def of(cls, major: int, documents: Iterable[bytes]) -> "Reference":
+    def of(cls, major: int, documents: Iterable[bytes]) -> Reference:
         reference = cls(major)
         for root in map(fromstring, documents):
             reference.bases[root.attrib["name"]] = root.get("inherits") or None
@@ -77,7 +77,7 @@ class Reference:
     def has_unlisted(self, owner: str, name: str) -> bool:
         return any((each, name) in self.unlisted for each in self.ancestry(owner))
 
-    def former_properties(self, old: "Reference") -> Iterator[tuple[str, str]]:
+    def former_properties(self, old: Reference) -> Iterator[tuple[str, str]]:
         """Each class with each property that it may have had in the older version, and that its dump lacks."""
         owned = defaultdict(list)
         for name, members in old.members.items():
@@ -113,7 +113,7 @@ async def load_references() -> References:
         adapter = TypeAdapter(References)
         try:
             _loaded[cache] = adapter.validate_json(cache.read_bytes())
-        except (OSError, ValidationError):
+        except OSError, ValidationError:
             _loaded[cache] = await _ask_engines()
             with contextlib.suppress(OSError):
                 cache.parent.mkdir(parents=True, exist_ok=True)
@@ -123,7 +123,7 @@ async def load_references() -> References:
 
 async def _ask_engines() -> References:
     dumps = await asyncio.gather(*(engine.class_reference() for engine in ENGINES.values()))
-    old, new = map(Reference.of, ENGINES, dumps)
+    old, new = map(Reference.of, ENGINES, dumps, strict=True)
     old.unlisted, new.unlisted = await asyncio.gather(
         ENGINES[3].properties([]), ENGINES[4].properties(new.former_properties(old))
     )

@@ -44,7 +44,7 @@ class Table(NamedTuple):
     short: str
     """Names its verdicts."""
     id_field: str
-    references: tuple[tuple[str, "Table"], ...] = ()
+    references: tuple[tuple[str, Table], ...] = ()
     """Its fields that hold ids, each with the table that it refers to."""
 
     @property
@@ -69,7 +69,7 @@ class Change(NamedTuple):
     """The record's names for `before`, `after` and `excluded`."""
 
     @classmethod
-    def of(cls, table: Table, record: Record) -> "Change":
+    def of(cls, table: Table, record: Record) -> Change:
         fields = ("source_api", "target_api", "negative_patterns")
         holder: Any = record
         if table is LABELS:

@@ -39,7 +39,7 @@ class Band(NamedTuple):
     value: Callable[[int], Any]
 
     @classmethod
-    def of(cls, value: Any) -> "Band":
+    def of(cls, value: Any) -> Band:
         return cls(range(1), lambda _: value)
 
     def pick(self, draw: int) -> Any:

@@ -22,10 +22,10 @@ class _Day(str):
     def weekday(self) -> int:
         return self._date.weekday()
 
-    def __add__(self, days: int) -> "_Day":  # type: ignore[override]
+    def __add__(self, days: int) -> _Day:  # type: ignore[override]
         return _Day((self._date + timedelta(days)).isoformat())
 
-    def __sub__(self, other: str | int) -> "int | _Day":
+    def __sub__(self, other: str | int) -> int | _Day:
         return (self._date - date.fromisoformat(other)).days if isinstance(other, str) else self + -other
 
 

@@ -107,13 +107,13 @@ class Parameter:
     def edges(self) -> list[Any]:
         return [edge for band in self.bands for edge in band.edges()]
 
-    def with_parts(self) -> Iterator["Parameter"]:
+    def with_parts(self) -> Iterator[Parameter]:
         """Itself, and every field and item inside it."""
         yield self
         for part in [self.item] if self.item else self.fields.values():
             yield from part.with_parts()
 
-    def factors(self) -> Iterator["Parameter"]:
+    def factors(self) -> Iterator[Parameter]:
         """Itself and the parts inside it, where a draw has something to choose."""
         edges = self.edges()
         if not (len(edges) == 1 and edges[0] is FILLED):
@@ -138,7 +138,7 @@ class Parameter:
             return sorted(items, key=to_json) if sort and self.is_set else items
         return as_amount(value) if self._is_amount else value
 
-    def scalars_in(self, value: Any) -> Iterator[tuple["Parameter", Any]]:
+    def scalars_in(self, value: Any) -> Iterator[tuple[Parameter, Any]]:
         """Each plain value inside one of its own, with the part that it is a value of."""
         if self.fields and isinstance(value, dict):
             for key, field in self.fields.items():
@@ -166,7 +166,7 @@ class Parameter:
             return "is outside its formatMinimum and formatMaximum"
         return None
 
-    def _parts(self, declared: Declared) -> tuple[dict[str, "Parameter"], "Parameter | None"]:
+    def _parts(self, declared: Declared) -> tuple[dict[str, Parameter], Parameter | None]:
         """An object's fields, or a list's item."""
 
         def part(key: str, schema: object, required: bool) -> Parameter:

@@ -57,7 +57,7 @@ def equal(expected: Any, actual: Any, tolerance: Decimal | int = 0) -> bool:
         same_names = expected.keys() == actual.keys()
         return same_names and all(equal(expected[name], actual[name], tolerance) for name in expected)
     if isinstance(expected, list) and isinstance(actual, list):
-        return len(expected) == len(actual) and all(map(equal, expected, actual))
+        return len(expected) == len(actual) and all(map(equal, expected, actual, strict=True))
     wanted, got = as_number(expected), as_number(actual)
     if wanted is None or got is None:
         return expected is actual

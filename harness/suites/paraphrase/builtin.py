@@ -31,7 +31,7 @@ _query_vector: ContextVar[Vector] = ContextVar("query_vector")
 
 
 class BuiltIn:
-    def __init__(self, name: str, settings: "Settings") -> None:
+    def __init__(self, name: str, settings: Settings) -> None:
         self._settings = settings
         self._aliases: dict[str, list[str]] = {}
         self._vectors: list[Vector] = []
@@ -92,7 +92,7 @@ class BuiltIn:
         return lambda query, k, with_text=0, **_: built.search(query, k, with_text)
 
 
-async def _embed(ctx: Context, texts: Sequence[str]) -> list["array[float]"]:
+async def _embed(ctx: Context, texts: Sequence[str]) -> list[array[float]]:
     vectors = await ctx.embed(texts, endpoint="embeddings")
     try:
         return [array("f", vector) for vector in vectors]
