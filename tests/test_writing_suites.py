@@ -238,3 +238,20 @@ def test_a_cookie_that_a_service_issues_is_not_stored_by_way_of_an_artifact(proj
 
     record(case)
     assert "canary" not in project.read("cassettes/s.json")
+
+
+def test_a_file_that_the_suite_leaves_open_is_flushed_at_exit_as_python_would(project):
+    project.write(
+        "noting.py",
+        """
+        from harness import Suite
+        suite = Suite("noting", cases=[{"id": "a"}])
+        notes = open("notes.txt", "w")
+
+        @suite.case
+        async def notes_down(ctx, case):
+            assert notes.write("kept")
+        """,
+    )
+    project.spawn("record", "noting.py")
+    assert project.read("notes.txt") == "kept"

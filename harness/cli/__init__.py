@@ -154,12 +154,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # By default the collector spends a tenth of a run rescanning imported modules, and does so again on exit.
+    # By default the collector spends a tenth of a run rescanning imported modules.
     gc.set_threshold(50_000, 20, 100)
     gc.disable()
     # httpx imports its own command line, with rich and pygments, unless that fails. It takes a tenth of a small run.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    try:
-        cli(prog_name="harness")
-    finally:
-        gc.freeze()
+    cli(prog_name="harness")

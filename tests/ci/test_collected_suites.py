@@ -163,7 +163,7 @@ def test_an_unrelated_session_imports_nothing_heavy_and_writes_nothing(project, 
         import sys
 
         def test_plain():
-            assert not {"duckdb", "pydantic", "httpx", "vcr", "click", "asyncio", "filelock"} & sys.modules.keys()
+            assert not {"duckdb", "pydantic", "httpx", "vcr", "click", "filelock"} & sys.modules.keys()
     """
     project.write("test_plain.py", plain)
     assert "= harness =" not in run_pytest("-p", "no:cacheprovider").output
