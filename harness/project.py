@@ -10,6 +10,7 @@ import sysconfig
 import time
 import traceback
 from collections.abc import Iterator
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
@@ -69,7 +70,9 @@ def load_file(path: Path) -> ModuleType:
         raise InputError(f"There is no file {path}.")
     absolute = path.absolute()
     # A name of its own, so that a file called json.py replaces nothing.
-    module = sys.modules[f"harness_user_{path.stem}"] = ModuleType(f"harness_user_{path.stem}")
+    name = f"harness_user_{path.stem}"
+    spec = ModuleSpec(name, SourceFileLoader(name, str(absolute)))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     module.__file__ = str(absolute)
     make_importable(absolute.parent, Path.cwd())
     with explained(f"Cannot load {path}"):

@@ -9,7 +9,7 @@ from harness.services.fingerprint import fingerprint_in_file
 
 def test_a_recorded_function_may_name_types_that_only_a_checker_imports(project):
     project.write(
-        "shop.py",
+        "till.py",
         """
         from typing import TYPE_CHECKING
         from pydantic import BaseModel
@@ -29,7 +29,7 @@ def test_a_recorded_function_may_name_types_that_only_a_checker_imports(project)
         class Price(BaseModel):
             cents: int
 
-        suite = harness.Suite("shop", cases=[{"id": "a"}])
+        suite = harness.Suite("till", cases=[{"id": "a"}])
 
         @suite.case
         async def buys(ctx: Unimported, case: Unimported):
@@ -37,7 +37,7 @@ def test_a_recorded_function_may_name_types_that_only_a_checker_imports(project)
             assert invoices("x") == [{"number": 7}]
         """,
     )
-    assert project.run("record", "shop.py")["digest"] == project.run("replay", "shop.py")["digest"]
+    assert project.run("record", "till.py")["digest"] == project.run("replay", "till.py")["digest"]
 
 
 def test_a_suite_may_import_its_neighbour_lazily(project, server):

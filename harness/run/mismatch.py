@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from os.path import commonprefix
+
+from harness.run.misses import common_start
 
 # Cyrillic and Greek letters, quotation marks and dashes, and what each passes for.
 _LOOKALIKES = str.maketrans(
@@ -18,7 +19,11 @@ _UNSEEN = re.compile(
 
 def near_their_difference(before: str, after: str, width: int) -> tuple[str, str]:
     """Drops a shared beginning that would fill `width`."""
-    if before == after or max(len(before), len(after)) <= width or (shared := _shared(before, after)) <= width // 2:
+    if (
+        before == after
+        or max(len(before), len(after)) <= width
+        or (shared := common_start(before, after)) <= width // 2
+    ):
         return before, after
     return f"…{before[shared - width // 4 :]}", f"…{after[shared - width // 4 :]}"
 
@@ -32,12 +37,8 @@ def invisible_difference(expected: str | None, actual: str | None) -> str:
             f"They look alike, but expected is in Unicode form {_form(expected)} and actual in {_form(actual)}: "
             "compare them after unicodedata.normalize."
         )
-    at = _shared(expected, actual)
+    at = common_start(expected, actual)
     return f"They look alike, but at character {at + 1}, expected {_held(expected, at)} and actual {_held(actual, at)}."
-
-
-def _shared(first: str, second: str) -> int:
-    return len(commonprefix([first, second]))  # noqa: RUF071
 
 
 def _as_seen(text: str) -> list[str]:

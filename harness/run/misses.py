@@ -35,8 +35,8 @@ class Difference(NamedTuple):
 
     def shared(self) -> tuple[int, int]:
         """How many characters both sides begin with, and end with."""
-        start = _common_start(self.before, self.after)
-        return start, _common_start(self.before[start:][::-1], self.after[start:][::-1])
+        start = common_start(self.before, self.after)
+        return start, common_start(self.before[start:][::-1], self.after[start:][::-1])
 
 
 def differences(before: str, after: str) -> list[Difference]:
@@ -100,7 +100,7 @@ def _as_far_as_renamed(call: Call, request: Request, renaming: Renaming) -> Requ
     return Request(request.kind, request.service, target, body)
 
 
-def _common_start(one: str, other: str) -> int:
+def common_start(one: str, other: str) -> int:
     # By halving, since a loop over the characters of a long prompt is what a large miss would spend its time on.
     return bisect_left(range(1, min(len(one), len(other)) + 1), True, key=lambda size: one[:size] != other[:size])
 
@@ -150,7 +150,7 @@ def suggested_pattern(before: str, after: str, data: str) -> str | None:
         if not is_id or new in data or time_pattern().match(new):
             return None
     index, old, new = changed[0]
-    shared = re.match(r"([A-Za-z]+[_-])*", old[: _common_start(old, new)])
+    shared = re.match(r"([A-Za-z]+[_-])*", old[: common_start(old, new)])
     prefix = shared[0] if shared else ""
     tails = old[len(prefix) :], new[len(prefix) :]
     letters = next(each for each in (r"\d", "[0-9a-f]", r"[\w-]") if re.fullmatch(f"{each}*", "".join(tails)))
