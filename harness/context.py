@@ -58,7 +58,7 @@ _SDK_OPTIONS: dict[str, Any] = {"base_url": "http://harness.invalid/v1", "api_ke
 
 
 class Context:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: "Case") -> None:
         self.case_id = case.id
         self.repeat = case.repeat
         """Which of the run's independent samples this is, from 0."""
@@ -176,7 +176,7 @@ class Context:
         json: Any = None,
         content: str | bytes = b"",
         idempotent: bool = False,
-    ) -> httpx.Response:
+    ) -> "httpx.Response":
         """Calls a URL, or a path under `endpoint`. An outage blocks the case; any other status is returned.
 
         A POST or a PATCH that may have acted is not sent again, unless it is `idempotent`.
@@ -202,31 +202,31 @@ class Context:
             response.status, headers=httpx.Headers(lines, encoding="utf-8"), content=answer, request=asked
         )
 
-    def openai(self, endpoint: str | Endpoint = DEFAULT, **options: Any) -> AsyncOpenAI:
+    def openai(self, endpoint: str | Endpoint = DEFAULT, **options: Any) -> "AsyncOpenAI":
         """The official SDK's client for an endpoint. It needs no address or key; `model=""` is the endpoint's model."""
         from openai import AsyncOpenAI
 
         return AsyncOpenAI(**_SDK_OPTIONS | options, http_client=cast(Any, self.http_client(endpoint)))
 
-    def sync_openai(self, endpoint: str | Endpoint = DEFAULT, **options: Any) -> OpenAI:
+    def sync_openai(self, endpoint: str | Endpoint = DEFAULT, **options: Any) -> "OpenAI":
         """As `openai`, for blocking code."""
         from openai import OpenAI
 
         return OpenAI(**_SDK_OPTIONS | options, http_client=cast(Any, self.sync_http_client(endpoint)))
 
-    def http_client(self, endpoint: str | Endpoint | None = DEFAULT, **options: Any) -> httpx.AsyncClient:
+    def http_client(self, endpoint: str | Endpoint | None = DEFAULT, **options: Any) -> "httpx.AsyncClient":
         """A client on `transport`, which an SDK takes as its `http_client`."""
         import httpx
 
         return httpx.AsyncClient(transport=self._transport(endpoint, options), **options)
 
-    def sync_http_client(self, endpoint: str | Endpoint | None = DEFAULT, **options: Any) -> httpx.Client:
+    def sync_http_client(self, endpoint: str | Endpoint | None = DEFAULT, **options: Any) -> "httpx.Client":
         """As `http_client`, for blocking code."""
         import httpx
 
         return httpx.Client(transport=self._transport(endpoint, options), **options)
 
-    def transport(self, endpoint: str | Endpoint | None = DEFAULT) -> CaseTransport:
+    def transport(self, endpoint: str | Endpoint | None = DEFAULT) -> "CaseTransport":
         """Makes calls of a client's requests: httpx or httpx2, sync or async.
 
         What is meant for a model goes to `endpoint`. The rest, and with None all, goes where its URL says.
@@ -449,7 +449,7 @@ class Context:
     def _named(self, endpoint: str | Endpoint | None) -> Endpoint | None:
         return None if endpoint is None else self._endpoint(endpoint)
 
-    def _transport(self, endpoint: str | Endpoint | None, options: dict[str, Any]) -> CaseTransport:
+    def _transport(self, endpoint: str | Endpoint | None, options: dict[str, Any]) -> "CaseTransport":
         from harness.integrations.clients import CaseTransport, connection_from
 
         return CaseTransport(self._case, self._named(endpoint), connection_from(options))

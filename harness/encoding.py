@@ -44,8 +44,10 @@ def with_sorted_sets(value: Any, converted: Any) -> Any:
     """pydantic lists the sets inside a model or a dataclass in their own order."""
     if type(converted) not in (list, dict):
         return converted
-    if isinstance(value, set | frozenset):
-        return sorted(map(with_sorted_sets, value, converted, strict=True), key=dumps)
+    if isinstance(value, set | frozenset) and type(converted) is list:
+        # A model's own serializer may have written other members.
+        is_alike = len(value) == len(converted)
+        return sorted(map(with_sorted_sets, value, converted, strict=True) if is_alike else converted, key=dumps)
     if isinstance(value, list | tuple) and type(converted) is list and len(value) == len(converted):
         return list(map(with_sorted_sets, value, converted, strict=True))
     if isinstance(value, dict | frozendict) and type(converted) is dict and len(value) == len(converted):

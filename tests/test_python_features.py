@@ -1,9 +1,15 @@
 """Programs that use what today's Python offers record and replay as they are."""
 
+import inspect
+import json
+from typing import Annotated
+
 import pydantic
 import pytest
 
-from harness import InputError, Suite, read_models
+import harness
+from harness import InputError, Suite, pytest_plugin, read_models
+from harness.encoding import dumps
 from harness.services.fingerprint import fingerprint_in_file
 
 
@@ -140,3 +146,26 @@ def test_a_secret_setting_is_refused_behind_a_type_statement():
 
     with pytest.raises(InputError, match=r"key of suite .* is a secret"):
         Suite("secret", cases=[], settings=Settings)
+
+
+def test_a_framework_can_read_the_signature_of_anything_public():
+    public = {name: getattr(harness, name) for name in harness.__all__}
+    public |= {"ctx": inspect.unwrap(pytest_plugin.ctx), "suite_tests": pytest_plugin.suite_tests}
+    for owner in filter(inspect.isclass, list(public.values())):
+        public |= {f"{owner.__name__}.{name}": member for name, member in vars(owner).items()}
+    unreadable = []
+    for name, function in public.items():
+        if inspect.isfunction(function) and "._" not in name.removesuffix(".__init__"):
+            try:
+                inspect.signature(function)
+            except NameError:
+                unreadable.append(name)
+    assert unreadable == []
+
+
+@pytest.mark.parametrize("written", [["b"], ["c", "b", "a"]])
+def test_a_set_that_a_model_writes_with_other_members_is_kept_whole(written):
+    class Tagged(pydantic.BaseModel):
+        tags: Annotated[set[str], pydantic.PlainSerializer(lambda _: written)]
+
+    assert json.loads(dumps(Tagged(tags={"a", "b"}))) == {"tags": sorted(written)}

@@ -27,14 +27,14 @@ _SESSION = f"{__name__}.session"
 
 
 class SuiteTests(NamedTuple):
-    suite: Suite | str | Path
+    suite: "Suite | str | Path"
     cassette: str | Path | None
     settings: Mapping[str, Any]
     known_failures: frozenset[str]
 
 
 def suite_tests(
-    suite: Suite | str | Path,
+    suite: "Suite | str | Path",
     *,
     cassette: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -50,7 +50,7 @@ def suite_tests(
 
 
 @pytest.fixture
-def ctx(request: pytest.FixtureRequest) -> Context:
+def ctx(request: pytest.FixtureRequest) -> "Context":
     """A suite's `ctx`, with a cassette of this test's own. Its calls block in sync code, and are awaited in async."""
     __tracebackhide__ = True
     _activate(request.config, "outcomes", "fixture")

@@ -102,11 +102,11 @@ class Backend:
             forms = "FILE.py:FUNCTION, module:FUNCTION, an http(s) URL or cmd:COMMAND"
             raise InputError(f"{self._prefix}The {name} should be {forms}.")
 
-    async def ask(self, ctx: Context, payload: Payload) -> Any:
+    async def ask(self, ctx: "Context", payload: Payload) -> Any:
         """The answer as parsed JSON. Raises BackendRefused or BackendFailed."""
         return await self._ask(ctx, payload)
 
-    async def _call(self, ctx: Context, payload: Payload) -> Any:
+    async def _call(self, ctx: "Context", payload: Payload) -> Any:
         try:
             return await ctx.call(self._function, **payload)
         except FunctionFailed as error:
@@ -114,7 +114,7 @@ class Backend:
                 raise BackendRefused(error.message) from None
             raise BackendFailed(str(error)) from None
 
-    async def _request(self, ctx: Context, payload: Payload) -> Any:
+    async def _request(self, ctx: "Context", payload: Payload) -> Any:
         if is_lookup := _PLACEHOLDER.search(self._path):
             response = await ctx.http("GET", self._filled(self._path, payload, _in_url), endpoint=self._endpoint)
         else:
@@ -129,7 +129,7 @@ class Backend:
             raise Refused(f"The {self.name} is not at that address. {problem}")
         raise BackendRefused(problem) if status in REFUSING_STATUSES else BackendFailed(problem)
 
-    async def _run(self, ctx: Context, payload: Payload) -> Any:
+    async def _run(self, ctx: "Context", payload: Payload) -> Any:
         words = [self._filled(word, payload, str) for word in self._words]
         self._check_stays_text(words, payload)
         result = await ctx.exec(self._tool, words, stdin="" if words else dumps(payload))

@@ -163,10 +163,11 @@ def test_an_unrelated_session_imports_nothing_heavy_and_writes_nothing(project, 
         import sys
 
         def test_plain():
-            assert not {"duckdb", "pydantic", "httpx", "vcr", "click", "filelock"} & sys.modules.keys()
+            assert not {"duckdb", "pydantic", "httpx", "vcr", "click", "asyncio", "filelock"} & sys.modules.keys()
     """
     project.write("test_plain.py", plain)
-    assert "= harness =" not in run_pytest("-p", "no:cacheprovider").output
+    # Without pytest's debugger, which imports asyncio itself.
+    assert "= harness =" not in run_pytest("-p", "no:cacheprovider", "-p", "no:debugging").output
     assert sorted(path.name for path in project.folder.iterdir()) == ["pyproject.toml", "test_plain.py"]
 
 
